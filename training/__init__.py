@@ -1,0 +1,1 @@
+"""Training tokenizers and models, fine-tuning and evaluation (the `train` extra)."""
