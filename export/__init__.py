@@ -1,0 +1,1 @@
+"""Taking a model elsewhere: a Hub folder, stock Llama or GGUF."""

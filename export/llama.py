@@ -1,0 +1,123 @@
+"""SAI is Llama with fused projections, so each direction is a split or a concatenation."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM
+
+from ..configuration_sai import SAIConfig
+from ..modeling_sai import SAIForCausalLM
+
+# SAI's name of a setting -> Llama's.
+SETTINGS = {
+    "vocab_size": "vocab_size",
+    "d_model": "hidden_size",
+    "num_heads": "num_attention_heads",
+    "num_kv_heads": "num_key_value_heads",
+    "num_layers": "num_hidden_layers",
+    "ff_dim": "intermediate_size",
+    "max_seq_len": "max_position_embeddings",
+    "norm_eps": "rms_norm_eps",
+    "pad_token_id": "pad_token_id",
+    "bos_token_id": "bos_token_id",
+    "eos_token_id": "eos_token_id",
+}
+# A module of a SAI block -> the Llama modules whose rows it stacks, in order.
+BLOCK_MODULES = {
+    "norm1": ["input_layernorm"],
+    "gqa.wqkv": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    "gqa.wo": ["self_attn.o_proj"],
+    "norm2": ["post_attention_layernorm"],
+    "ffn.gate_up": ["mlp.gate_proj", "mlp.up_proj"],
+    "ffn.down": ["mlp.down_proj"],
+}
+
+
+def to_llama(model: SAIForCausalLM) -> LlamaForCausalLM:
+    """A stock Llama with a copy of `model`'s weights, on the CPU and in evaluation mode."""
+    require_sai(model, "Llama")
+    config = LlamaConfig(
+        **{theirs: getattr(model.config, ours) for ours, theirs in SETTINGS.items()},
+        rope_parameters={"rope_type": "default", "rope_theta": float(model.config.rope_theta)},
+        tie_word_embeddings=True,
+    )
+    weights = {name: weight.to("cpu", copy=True) for name, weight in llama_weights(model)}
+    llama = LlamaForCausalLM.from_pretrained(
+        None, config=config, state_dict=weights, dtype=weights["model.embed_tokens.weight"].dtype
+    )
+    llama.generation_config.eos_token_id = model.generation_config.eos_token_id
+    return llama
+
+
+def from_llama(llama: LlamaForCausalLM) -> SAIForCausalLM:
+    """A SAI model with a copy of `llama`'s weights, on the CPU and in evaluation mode."""
+    _require_plain_llama(llama)
+    config = SAIConfig(
+        **{ours: getattr(llama.config, theirs) for ours, theirs in SETTINGS.items()},
+        rope_theta=llama.config.rope_parameters["rope_theta"],
+        dropout=llama.config.attention_dropout,
+    )
+    source = llama.state_dict()
+    weights = {
+        ours: torch.cat([source[name].cpu() for name in theirs])
+        for ours, theirs in _tensor_names(config.num_layers)
+    }
+    model = SAIForCausalLM.from_pretrained(
+        None, config=config, state_dict=weights, dtype=llama.dtype
+    )
+    model.generation_config.eos_token_id = llama.generation_config.eos_token_id
+    return model
+
+
+def llama_weights(model: SAIForCausalLM) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield views of `model`'s weights under Llama's names; the tied head is left out."""
+    config, source = model.config, model.state_dict()
+    kv_rows = config.num_kv_heads * (config.d_model // config.num_heads)
+    for ours, theirs in _tensor_names(config.num_layers):
+        if ours not in source or not source[ours].is_floating_point():
+            raise ValueError(
+                f"the model has no plain tensor {ours}; merge any adapter first "
+                "(merge_and_unload), and export the model before quantising it"
+            )
+        if ours.endswith("wqkv.weight"):
+            parts = source[ours].split([config.d_model, kv_rows, kv_rows])
+        else:
+            parts = source[ours].chunk(len(theirs))
+        yield from zip(theirs, parts, strict=True)
+
+
+def require_sai(model: Any, target: str) -> None:
+    """Refuse the other model families, whose layers Llama cannot express."""
+    if model.config.model_type != SAIConfig.model_type:
+        raise ValueError(
+            f"only SAI models convert to {target}, and this one is {model.config.model_type}; "
+            "export it with --format hub"
+        )
+
+
+def _tensor_names(num_layers: int) -> Iterator[tuple[str, list[str]]]:
+    yield "embed.weight", ["model.embed_tokens.weight"]
+    for n in range(num_layers):
+        for ours, theirs in BLOCK_MODULES.items():
+            yield f"blocks.{n}.{ours}.weight", [f"model.layers.{n}.{t}.weight" for t in theirs]
+    yield "norm.weight", ["model.norm.weight"]
+
+
+def _require_plain_llama(llama: LlamaForCausalLM) -> None:
+    config = llama.config
+    if config.model_type != "llama":
+        raise ValueError(f"expected a Llama model, and this one is {config.model_type}")
+    unsupported = {
+        "an output head apart from the embedding": not torch.equal(
+            llama.lm_head.weight, llama.model.embed_tokens.weight
+        ),
+        "biases": config.attention_bias or config.mlp_bias,
+        f"the activation {config.hidden_act}": config.hidden_act != "silu",
+        "scaled RoPE": config.rope_parameters["rope_type"] != "default",
+        "a head_dim other than hidden_size / heads": (
+            config.head_dim * config.num_attention_heads != config.hidden_size
+        ),
+    }
+    if found := [feature for feature, present in unsupported.items() if present]:
+        raise ValueError(f"SAI cannot represent this Llama, which has {' and '.join(found)}")
