@@ -1,0 +1,52 @@
+"""The `sai` command. Each command imports what it needs only when it runs."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+# Command: the module and the function that hold it.
+COMMANDS: dict[str, tuple[str, str]] = {
+}
+EXTRA_OF_MODULE = {
+    "accelerate": "train",
+    "datasets": "train",
+    "matplotlib": "train",
+    "peft": "train",
+    "gguf": "gguf",
+    "fastapi": "serve",
+    "uvicorn": "serve",
+}
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.callback(help="Run, train and publish small Vietnamese language models.")(lambda: None)
+    for name, (module, function) in COMMANDS.items():
+        app.command(name)(getattr(import_module(f".{module}", __name__), function))
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        return app(words, prog_name="sai", standalone_mode=False) or 0
+    except (KeyboardInterrupt, typer.Abort):
+        return INTERRUPTED
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRA_OF_MODULE:
+            raise
+        install = f'pip install ".[{EXTRA_OF_MODULE[error.name]}]"'
+        return fail(f"this needs {error.name}; in a clone of SAI, run: {install}")
+    except Exception as error:
+        if os.environ.get("SAI_TRACEBACK"):
+            raise
+        if hasattr(error, "format_message"):  # a mistake in the arguments
+            return fail(error.format_message(), status=2)
+        expected = isinstance(error, ValueError | OSError)
+        return fail(str(error) if expected else f"{type(error).__name__}: {error}")
+
+
+def fail(message: str, status: int = 1) -> int:
+    print("sai: error:", *message.split(), file=sys.stderr)
+    return status

@@ -1,0 +1,24 @@
+"""Options that several commands share."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+Model = Annotated[
+    str | None, Option(help="A model folder or Hub id. Default: the bundled starter.")
+]
+Device = Annotated[
+    str | None, Option(help="cpu, cuda, cuda:1 or mps. Default: a GPU if there is one.")
+]
+Int8 = Annotated[bool, Option("--int8", help="Use 8-bit weights: faster, and slightly less exact.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+
+
+def load_model(model: str | None, device: str | None, int8: bool = False) -> tuple[Any, Any]:
+    from transformers.utils import logging
+
+    from .. import load
+
+    logging.disable_progress_bar()
+    network, tokenizer = load(model, device)
+    return network.quantize("int8") if int8 else network, tokenizer

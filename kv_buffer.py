@@ -1,0 +1,119 @@
+"""One preallocated store of keys and values, in which a prompt's beams share their past.
+
+Each token takes a slot, and each beam has a row of flags for the slots that it may see. Choosing
+beams rearranges those flags and never moves a key. A slot that no beam sees is used again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .operators import operator
+
+CLEARED_AT_ONCE = 64  # slots
+
+
+@dataclass(frozen=True)
+class LayerCache:
+    """One layer's share of a window."""
+
+    parts: Sequence[Tensor]  # such as keys and values, each [prompts, heads, slots, width]
+    new_slots: Tensor  # [prompts, tokens]
+
+    def append(self, *new: Tensor) -> list[Tensor]:
+        """Store each part's new entries [prompts, heads, tokens, width]; return the whole parts."""
+        return [store(part, self.new_slots, n) for part, n in zip(self.parts, new, strict=True)]
+
+
+@dataclass(frozen=True)
+class Window:
+    """What one pass through the network needs to know about its tokens."""
+
+    positions: Tensor  # [prompts, tokens]
+    mask: Tensor  # [prompts, 1, tokens, slots]
+    layers: Sequence[LayerCache]
+
+
+class Placement(NamedTuple):
+    """Where a pass's tokens go; kept on the host, so that no step waits for a GPU."""
+
+    positions: np.ndarray  # [prompts, tokens]
+    slots: np.ndarray  # [prompts, tokens]
+    visible: np.ndarray  # [prompts, tokens, slots in use]
+
+
+@operator
+def store(part: Tensor, slots: Tensor, new: Tensor) -> Tensor:
+    part.scatter_(2, slots[:, None, :, None].expand_as(new), new.to(part.dtype))
+    return part.to(new.dtype)
+
+
+class KVBuffer:
+    def __init__(
+        self,
+        shapes: Sequence[Sequence[tuple[int, int]]],  # for each layer, each part's (heads, width)
+        prompts: int,
+        slots: int,
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> None:
+        self.layers = [
+            [torch.empty(prompts, n, slots, width, dtype=dtype, device=device) for n, width in parts]
+            for parts in shapes
+        ]
+        self.parts = [part for layer in self.layers for part in layer]
+        self.capacity = slots
+        self.device = device
+        self.lengths = np.zeros(prompts, np.int64)
+        self.visible = np.zeros((prompts, 1, 0), bool)  # [prompts, beams, slots in use]
+        self._cleared = 0
+
+    def place_prompts(self, prompts: int, start: int, stop: int) -> Placement:
+        """Place tokens `start` to `stop` of the first `prompts` prompts, each at its position."""
+        positions = np.tile(np.arange(start, stop), (prompts, 1))
+        return Placement(positions, positions, np.arange(stop) <= positions[:, :, None])
+
+    def begin(self, lengths: np.ndarray) -> None:
+        """Give each prompt one beam, which sees the first `lengths` slots."""
+        self.lengths = lengths
+        self.visible = np.arange(lengths.max()) < lengths[:, None, None]
+
+    def place_beams(self, parents: np.ndarray) -> Placement:
+        """Make beam i of each prompt continue beam `parents[prompt, i]` by one token."""
+        prompts, beams = parents.shape
+        prompt, in_use = np.arange(prompts)[:, None], self.visible.shape[2]
+        visible = np.zeros((prompts, beams, in_use + beams), bool)
+        visible[:, :, :in_use] = self.visible[prompt, parents]
+        slots = visible.any(axis=1).argsort(kind="stable")[:, :beams]  # the first free ones
+        visible[prompt, np.arange(beams), slots] = True
+        self.visible = visible[:, :, : max(in_use, slots.max() + 1)]
+        positions = self.lengths[:, None].repeat(beams, axis=1)
+        self.lengths = self.lengths + 1
+        return Placement(positions, slots, self.visible)
+
+    def keep(self, order: np.ndarray) -> None:
+        """Keep the prompts in `order`, where each either stays in place or fills a dropped one's."""
+        in_use = self.visible.shape[2]
+        for target in np.flatnonzero(order != np.arange(len(order))):
+            for part in self.parts:
+                part[target, :, :in_use] = part[order[target], :, :in_use]
+        self.lengths, self.visible = self.lengths[order], self.visible[order]
+
+    def window(self, positions: Tensor, slots: Tensor, visible: Tensor) -> Window:
+        prompts, _, in_use = visible.shape
+        layers = [
+            LayerCache([part[:prompts, :, :in_use] for part in parts], slots)
+            for parts in self.layers
+        ]
+        return Window(positions, visible[:, None], layers)
+
+    def clear_up_to(self, slots: int) -> None:
+        """Zero slots before torch's attention first reads them: a masked NaN would still spread."""
+        if slots > self._cleared:
+            for part in self.parts:
+                part[:, :, self._cleared : slots + CLEARED_AT_ONCE] = 0
+            self._cleared = slots + CLEARED_AT_ONCE

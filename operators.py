@@ -1,0 +1,43 @@
+"""How the network's operators get fast forms without the network knowing."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode, wrap_torch_function
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FEW_ROWS = range(2, 65)
+
+
+def operator(function: Function) -> Function:
+    """Make `function` a single operator, which a CPU kernel may stand in for while decoding."""
+    return cast(Function, wrap_torch_function(lambda first, *_, **__: (first,))(function))
+
+
+class PlainDecoding(TorchFunctionMode):
+    """Decoding on torch's own operators: no dropout, and the quicker way round for products."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is F.dropout:
+            return args[0]
+        if function is F.scaled_dot_product_attention:
+            kwargs = kwargs | {"dropout_p": 0.0}
+        if function is F.linear and not kwargs:
+            return few_row_linear(*args)
+        return function(*args, **kwargs)
+
+
+def few_row_linear(
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
+) -> torch.Tensor:
+    rows = x.reshape(-1, x.shape[-1])
+    if bias is not None or not x.is_cpu or len(rows) not in FEW_ROWS:
+        return F.linear(x, weight, bias)
+    # BLAS repacks its right operand on every call, so the small one goes there.
+    return (weight @ rows.T).T.contiguous().view(*x.shape[:-1], -1)
