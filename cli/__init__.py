@@ -9,12 +9,16 @@ import typer
 
 # Command: the module and the function that hold it.
 COMMANDS: dict[str, tuple[str, str]] = {
+    "tokenizer": ("train", "tokenizer"),
+    "train": ("train", "train"),
 }
 EXTRA_OF_MODULE = {
     "accelerate": "train",
     "datasets": "train",
     "matplotlib": "train",
     "peft": "train",
+    "pydantic": "train",
+    "tomli": "train",
     "gguf": "gguf",
     "fastapi": "serve",
     "uvicorn": "serve",

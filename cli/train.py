@@ -1,0 +1,55 @@
+"""`sai tokenizer`, `sai train`, `sai finetune` and `sai eval`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from .arguments import Device, Int8, Model, Overwrite, load_model
+
+Data = Annotated[
+    list[str],
+    Argument(help="Text, JSON, JSON Lines, CSV or Parquet files, folders, or Hub dataset ids."),
+]
+
+
+def tokenizer(
+    data: Data,
+    out: Annotated[Path, Option(help="The folder to write.")],
+    vocab_size: Annotated[int, Option(help="How many pieces to learn.")] = 10_000,
+    sample_lines: Annotated[int, Option(help="Learn from at most this many lines.")] = 200_000,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a tokenizer in SAI's format."""
+    from ..training.tokenizer import train_tokenizer
+
+    train_tokenizer(data, out, vocab_size, sample_lines, overwrite)
+    print(out)
+
+
+def train(
+    recipe: Annotated[str, Argument(help="A TOML file, or starter, 35M, 100M or 500M.")],
+    out: Annotated[Path, Option(help="The run's folder. The same command resumes in it.")],
+    data: Annotated[
+        list[str] | None,
+        Option(help="The folder that the recipe's data paths start from, or SOURCE=LOCATION."),
+    ] = None,
+    stage: Annotated[list[str] | None, Option(help="Run only this stage; repeatable.")] = None,
+    model: Annotated[str | None, Option(help="Start from this model, not a new one.")] = None,
+    tokenizer: Annotated[
+        str | None, Option(help="A new model's tokenizer. Default: the starter's.")
+    ] = None,
+) -> None:
+    """Run a recipe: pretraining, continued pretraining and fine-tuning, or some of them."""
+    from ..training.recipe import read_recipe
+
+    checked = read_recipe(recipe, data or [], model, tokenizer)  # before the slow imports
+
+    from ..training.hardware import is_first_process
+    from ..training.pipeline import run_recipe
+
+    result = run_recipe(checked, out, stage or [])
+    if is_first_process():
+        print(result)

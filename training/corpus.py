@@ -1,0 +1,141 @@
+"""A source, tokenised once to disk. Memory holds a few numbers an example, and no tokens."""
+
+import hashlib
+import heapq
+import itertools
+import json
+import math
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from tqdm import tqdm
+
+from ..files.output import new_folder
+from ..loss import IGNORE
+from ..tokenization_sai import BOS, EOS
+from .sources import Example, find_files, read_examples
+
+CORPUS_FORMAT = 1
+HELD_OUT_SHARE = 1 / 50
+FEWEST_TO_HOLD_OUT_FROM = 20
+EXAMPLES_AT_ONCE = 64
+
+
+def encode_example(example: Example, tokenizer: Any) -> np.ndarray:
+    """The ids of a whole example. One that is only context, and not learned, is stored as ~id."""
+    if isinstance(example.content, str):
+        return np.array([~BOS, *tokenizer.encode_text(example.content), EOS])
+    ids, learned = tokenizer.encode_chat(example.content, add_generation_prompt=False)
+    tokens = np.array([*ids, EOS])
+    return np.where([*learned, learned[-1]], tokens, ~tokens)
+
+
+def split_marks(marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From stored tokens to (ids, labels)."""
+    marked = marked.astype(np.int64)
+    return np.where(marked < 0, ~marked, marked), np.where(marked < 0, IGNORE, marked)
+
+
+def tokenizer_digest(tokenizer: Any) -> str:
+    added = json.dumps(sorted(tokenizer.get_added_vocab().items())).encode()
+    return hashlib.sha256(tokenizer.sp_model.serialized_model_proto() + added).hexdigest()
+
+
+class Corpus:
+    """The examples of one source: all documents or all chats."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        facts = json.loads((folder / "corpus.json").read_text())
+        self.chats: bool = facts["chats"]
+        self.empty: int = facts["empty"]
+        self.digest: str = facts["digest"]
+        self._dtype = np.dtype(facts["dtype"])
+        self.lengths, keys = np.fromfile(folder / "index.bin", np.int64).reshape(-1, 2).T
+        self._starts = np.cumsum(self.lengths) - self.lengths
+        self.training = np.flatnonzero(keys > facts["last_held_out_key"])
+        self.held_out = np.flatnonzero(keys <= facts["last_held_out_key"])
+
+    @classmethod
+    def prepare(cls, location: str, tokenizer: Any, cache: Path, held_out: int) -> "Corpus":
+        """Tokenise `location`, unless `cache` already holds it."""
+        files = [
+            (f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in find_files(location)
+        ]
+        key = (CORPUS_FORMAT, tokenizer_digest(tokenizer), files or location, held_out)
+        folder = cache / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache / "lock"):  # of several processes, the first does the work
+            if not folder.exists():
+                with new_folder(folder) as draft:
+                    _write(draft, location, tokenizer, held_out)
+        return cls(folder)
+
+    def read(self, example: int, start: int = 0, limit: int | None = None) -> np.ndarray:
+        """At most `limit` tokens of an example, from `start`."""
+        count = self.lengths[example] - start
+        return np.fromfile(
+            self.folder / "tokens.bin",
+            self._dtype,
+            count=count if limit is None else min(count, limit),
+            offset=(self._starts[example] + start) * self._dtype.itemsize,
+        )
+
+
+def _write(folder: Path, location: str, tokenizer: Any, most_held_out: int) -> None:
+    dtype = "<i2" if len(tokenizer) <= 2**15 else "<i4"
+    # The examples with the lowest hashes are held out: the choice does not depend on the
+    # files' order, and all copies of an example fall on the same side.
+    lowest: list[tuple[int, int, Example]] = []
+    digest = hashlib.sha256()
+    count = empty = 0
+    chats = None
+    with (folder / "tokens.bin").open("wb") as tokens, (folder / "index.bin").open("wb") as index:
+        for example, marked in _encoded(location, tokenizer):
+            if isinstance(example.content, str) and not example.content.strip():
+                empty += 1
+                continue
+            is_chat = not isinstance(example.content, str)
+            if chats not in (None, is_chat):
+                raise ValueError(f"{example.where}: one source cannot hold documents and chats")
+            chats = is_chat
+            data = marked.astype(dtype).tobytes()
+            key = int.from_bytes(hashlib.blake2b(data, digest_size=7).digest(), "big")
+            tokens.write(data)
+            index.write(np.array([len(marked), key], np.int64).tobytes())
+            digest.update(data)
+            count += 1
+            heapq.heappush(lowest, (-key, count, example))
+            if len(lowest) > most_held_out:
+                heapq.heappop(lowest)
+    if not count:
+        raise ValueError(f"{location} holds no documents and no chats")
+
+    wanted = math.ceil(count * HELD_OUT_SHARE) if count >= FEWEST_TO_HOLD_OUT_FROM else 0
+    held_out = heapq.nlargest(wanted, lowest)
+    with (folder / "held_out.jsonl").open("w", encoding="utf-8") as file:
+        for _, _, example in held_out:
+            record = {"messages" if chats else "text": example.content}
+            file.write(json.dumps(record, ensure_ascii=False) + "\n")
+    facts = {
+        "chats": chats,
+        "empty": empty,
+        "dtype": dtype,
+        "digest": digest.hexdigest(),
+        "last_held_out_key": -held_out[-1][0] if held_out else -1,
+    }
+    (folder / "corpus.json").write_text(json.dumps(facts))
+
+
+def _encoded(location: str, tokenizer: Any) -> Iterator[tuple[Example, np.ndarray]]:
+    progress = tqdm(read_examples(location), "tokenising", unit=" examples", delay=2, disable=None)
+    examples = iter(progress)
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:  # SentencePiece frees the GIL
+        while batch := list(itertools.islice(examples, EXAMPLES_AT_ONCE)):
+            encoded = pool.map(encode_example, batch, itertools.repeat(tokenizer))
+            yield from zip(batch, encoded, strict=True)

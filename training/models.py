@@ -1,0 +1,79 @@
+"""The model on its way into a stage and out of it."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import set_seed
+
+from .. import STARTER, family, load
+from ..tokenization_sai import SAITokenizer
+from .recipe import Recipe, RunOptions, Stage
+
+
+def new_config(recipe: Recipe, tokenizer: Any) -> Any:
+    """The recipe's [model] table: `model_type`, `preset`, and any key of that family's config."""
+    settings = {"vocab_size": len(tokenizer)} | recipe.model
+    config_class, _ = family(settings.pop("model_type", "SAI"))
+    preset = settings.pop("preset", None)
+    known = {*config_class().to_dict(), *config_class.attribute_map}
+    for key in set(settings) - known - set(inspect.signature(config_class).parameters):
+        raise ValueError(f"the recipe's [model] has the unknown key `{key}`")
+    config = config_class.preset(preset, **settings) if preset else config_class(**settings)
+    if config.vocab_size < len(tokenizer):
+        raise ValueError(f"vocab_size is {config.vocab_size}; the tokenizer has {len(tokenizer)}")
+    return config
+
+
+def first_model(recipe: Recipe) -> tuple[Any, Any]:
+    """The model and tokenizer that the first stage begins with."""
+    if recipe.start_from:
+        model, tokenizer = load(recipe.start_from, "cpu")
+        if not hasattr(tokenizer, "encode_chat"):
+            raise ValueError(f"training needs a SAI tokenizer, and {recipe.start_from} has another")
+        return model, tokenizer
+    source = Path(recipe.tokenizer or STARTER).expanduser()
+    tokenizer = SAITokenizer(source) if source.is_file() else SAITokenizer.from_pretrained(source)
+    config = new_config(recipe, tokenizer)
+    set_seed(recipe.seed)
+    return family(config.model_type)[1](config), tokenizer
+
+
+def prepare_for_stage(model: Any, stage: Stage, options: RunOptions, seed: int) -> Any:
+    model = model.float()  # updates are too small for 16 bits; mixed precision casts as it goes
+    if options.activation_checkpointing:
+        # Transformers renamed this within the versions that SAI supports.
+        enable = getattr(model, "activation_checkpointing_enable", None)
+        (enable or model.gradient_checkpointing_enable)()
+    if options.compile:
+        torch.compiler.reset()  # an earlier stage's shapes would count towards the limit
+        for module in model.modules():
+            if type(module).__name__ in model._no_split_modules:
+                module.compile(dynamic=False)  # the blocks are alike, so they share one graph
+    if not stage.lora_rank:
+        return model
+    from peft import LoraConfig, get_peft_model
+
+    set_seed(seed)
+    rank = stage.lora_rank
+    lora = LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=rank, target_modules="all-linear")
+    return get_peft_model(model, lora)
+
+
+def save_model(model: Any, weights: dict[str, Any], folder: Path, dtype: str) -> None:
+    """Save `weights` as a whole model that computes in fp32, however it is stored."""
+    if hasattr(model, "merge_and_unload"):
+        model.save_pretrained(folder / "adapter")
+        model = model.merge_and_unload()
+        weights = model.state_dict()
+    tied = set(model.all_tied_weights_keys)
+    parameters = dict(model.named_parameters())
+    stored = {
+        name: tensor.to(getattr(torch, dtype)) if name in parameters else tensor
+        for name, tensor in weights.items()
+        if name not in tied
+    }
+    if hasattr(model.config, "use_cache"):
+        model.config.use_cache = True  # Trainer switched it off
+    model.save_pretrained(folder, state_dict=stored)

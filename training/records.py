@@ -1,0 +1,128 @@
+"""What a record means: a document, or a chat in one of the layouts that people use."""
+
+import json
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+from ..prompt import read_messages, to_utf8
+
+Chat = list[dict[str, Any]]
+
+# Each role that a field can play, with the names that it goes by.
+FIELD_NAMES = {
+    "text": ("text", "văn bản"),
+    "messages": ("messages",),
+    "history": ("history",),
+    "system": ("system",),
+    "instruction": ("instruction",),
+    "input": ("input",),
+    "prompt": ("prompt", "question", "user", "câu hỏi", "cau hoi", "hỏi"),
+    "response": (
+        *("response", "answer", "completion", "output", "assistant", "model"),
+        *("câu trả lời", "cau tra loi", "trả lời", "tra loi", "đáp án", "đáp"),
+    ),
+}
+EXPECTED = (
+    "expected `text`, `messages`, `prompt` and `response` (or `question` and `answer`), "
+    "`instruction` and `output`, or `history`"
+)
+
+
+def is_header(names: Iterable[str]) -> bool:
+    """Whether a table with these column names holds documents or chats."""
+    roles = set(_find_fields(names))
+    has_question = bool(roles & {"prompt", "instruction", "input"})
+    return bool(roles & {"text", "messages", "history"}) or (has_question and "response" in roles)
+
+
+def parse_record(record: Any) -> str | Chat:
+    """A document's text, or a chat's checked messages."""
+    content = _content(record)
+    if isinstance(content, str):
+        to_utf8(content)
+        return content
+    messages = read_messages(content)
+    answers = [message["content"] for message in messages if message["role"] == "assistant"]
+    if not answers or not all(answer.strip() for answer in answers):
+        raise ValueError("the chat has no answer to learn from, or an empty one")
+    return messages
+
+
+def _content(record: Any) -> str | Chat:
+    """A chat wins over a `text` field beside it."""
+    if isinstance(record, str):
+        return record
+    if not isinstance(record, dict):
+        raise ValueError(f"expected an object with fields, not {type(record).__name__}")
+    if not is_header(record):
+        raise ValueError(f"{EXPECTED}; found {', '.join(map(str, record)) or 'no fields'}")
+    fields = {role: record[name] for role, name in _find_fields(record).items()}
+    if fields.get("messages"):
+        return _list_of(fields["messages"], "messages")
+    if fields.keys() >= {"response"} and fields.keys() & {"prompt", "instruction", "input"}:
+        return _opening(fields, "system") + _last_turn(fields)
+    if fields.get("history"):  # the layout of SAI's author, whose instruction is the system text
+        return _opening(fields, "instruction")
+    if "text" not in fields:
+        raise ValueError("the chat has no messages")
+    return _text(fields, "text")
+
+
+def _find_fields(names: Iterable[str]) -> dict[str, str]:
+    """Map each role to the field that plays it, whatever its letter case and spacing."""
+    plain = {
+        " ".join(unicodedata.normalize("NFC", name).lower().replace("_", " ").split()): name
+        for name in names
+    }
+    return {
+        role: plain[spelling]
+        for role, spellings in FIELD_NAMES.items()
+        for spelling in reversed(spellings)  # the first spelling wins
+        if spelling in plain
+    }
+
+
+def _opening(fields: dict[str, Any], system_field: str) -> Chat:
+    """The system text and the earlier turns."""
+    system = _text(fields, system_field)
+    messages = [{"role": "system", "content": system}] if system.strip() else []
+    for turn in _list_of(fields.get("history") or [], "history"):
+        if isinstance(turn, list) and len(turn) == 2:
+            turn = dict(zip(("user", "model"), turn, strict=True))
+        if not isinstance(turn, dict):
+            raise ValueError("each turn of `history` must hold `user` and `model`")
+        messages += _exchange(_text(turn, "user"), _text(turn, "model"))
+    return messages
+
+
+def _last_turn(fields: dict[str, Any]) -> Chat:
+    if isinstance(fields.get("prompt"), list):  # both sides are already messages
+        return fields["prompt"] + _list_of(fields["response"], "response")
+    parts = (_text(fields, name).strip() for name in ("instruction", "prompt", "input"))
+    return _exchange("\n".join(filter(None, parts)), _text(fields, "response"))
+
+
+def _exchange(question: str, answer: str) -> Chat:
+    for side, text in (("question", question), ("answer", answer)):
+        if not text.strip():
+            raise ValueError(f"the {side} is empty")
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+
+
+def _text(fields: dict[str, Any], name: str) -> str:
+    value = fields.get(name)
+    if isinstance(value, bool) or not isinstance(value, str | int | float | None):
+        raise ValueError(f"`{name}` must be text, not {type(value).__name__}")
+    return "" if value is None else str(value)
+
+
+def _list_of(value: Any, name: str) -> list[Any]:
+    if isinstance(value, str):  # a table's cell holds the list as JSON
+        try:
+            value = json.loads(value)
+        except ValueError as error:
+            raise ValueError(f"`{name}` must be a list, and is text that is not JSON") from error
+    if not isinstance(value, list):
+        raise ValueError(f"`{name}` must be a list, not {type(value).__name__}")
+    return value

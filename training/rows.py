@@ -1,0 +1,218 @@
+"""Training rows. Row N of a stage is a pure function of N, so a run resumes without replaying."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..loss import IGNORE
+from .corpus import Corpus, split_marks
+from .recipe import Stage
+
+Row = dict[str, np.ndarray]  # input_ids, shift_labels and position_ids, each [row_length]
+
+
+class Stream:
+    """A corpus's examples end to end, in a new order each epoch; a place counts tokens."""
+
+    def __init__(self, corpus: Corpus, examples: np.ndarray, seed: int) -> None:
+        self.corpus, self.examples, self.seed = corpus, examples, seed
+        self.tokens = int(corpus.lengths[examples].sum())
+        self._epoch = lru_cache(maxsize=2)(self._shuffle)
+
+    def _shuffle(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        order = np.random.default_rng([self.seed, epoch]).permutation(self.examples)
+        return order, np.cumsum(self.corpus.lengths[order])
+
+    def walk(self, place: int) -> Iterator[tuple[int, int, int]]:
+        """From `place` on, for ever: (example, the place of its start, that of its end)."""
+        for epoch in itertools.count(place // self.tokens):
+            order, ends = self._epoch(epoch)
+            base = epoch * self.tokens
+            for index in range(np.searchsorted(ends, place - base, side="right"), len(order)):
+                end = base + int(ends[index])
+                yield int(order[index]), end - int(self.corpus.lengths[order[index]]), end
+
+
+class DocumentRows:
+    """Documents cut into rows with no padding. A row's last target is the next row's first id."""
+
+    too_long = 0
+
+    def __init__(self, stream: Stream, length: int, start: int = 0) -> None:
+        self.stream, self.length, self.start = stream, length, start
+        self.rows_an_epoch = math.ceil(stream.tokens / length)
+        self._order = lru_cache(maxsize=2)(self._shuffle)
+
+    def reserve(self, count: int) -> int:
+        """Plan `count` rows, and return the place where a later stage goes on."""
+        self.count = count
+        return self.start + count * self.length
+
+    def _shuffle(self, first: int) -> np.ndarray:
+        size = min(self.rows_an_epoch, self.count - first)
+        return first + np.random.default_rng([self.stream.seed, self.start, first]).permutation(
+            size
+        )
+
+    def __getitem__(self, index: int) -> Row:
+        # Neighbouring rows share a document, so they are spread over the epoch.
+        within = index % self.rows_an_epoch
+        first = self.start + int(self._order(index - within)[within]) * self.length
+        last = first + self.length + 1
+        pieces = []
+        for example, start, end in self.stream.walk(first):
+            offset = max(first - start, 0)
+            pieces.append(self.stream.corpus.read(example, offset, last - start - offset))
+            if end >= last:
+                break
+        ids, labels = split_marks(np.concatenate(pieces))
+        return _row(ids[:-1], labels[1:], np.arange(self.length))
+
+
+class ChatRows:
+    """As many whole chats as fit a row. Positions restart, so that none sees another."""
+
+    def __init__(self, stream: Stream, length: int, start: int = 0, join: float = 0.0) -> None:
+        self.stream, self.length, self.start, self.join = stream, length, start, join
+        sizes = stream.corpus.lengths[stream.examples] - 1  # the last token is only a target
+        self.too_long = int((sizes > length).sum())
+        self.rows_an_epoch = 0
+        place = start
+        while self.too_long < len(sizes) and self._fitting_from(place) < start + stream.tokens:
+            place = self._pack(place)[1]
+            self.rows_an_epoch += 1
+
+    def reserve(self, count: int) -> int:
+        places = itertools.accumulate(
+            range(count), lambda p, _: self._pack(p)[1], initial=self.start
+        )
+        self._places = np.fromiter(places, np.int64)
+        return int(self._places[-1])
+
+    def _fitting(self, place: int) -> Iterator[tuple[int, int, int]]:
+        return (chat for chat in self.stream.walk(place) if chat[2] - chat[1] - 1 <= self.length)
+
+    def _fitting_from(self, place: int) -> int:
+        return next(self._fitting(place))[1]
+
+    def _pack(self, place: int) -> tuple[list[int], int]:
+        """The chats of the row that begins at `place`, and where the next row begins."""
+        chats: list[int] = []
+        room = self.length
+        for example, start, end in self._fitting(place):
+            room -= end - start - 1
+            if room < 0 or start >= self._epoch_end(place, chats):
+                break
+            chats.append(example)
+            place = end
+        return chats, place
+
+    def _epoch_end(self, place: int, chats: list[int]) -> float:
+        """A row stops with its epoch, so that a small source does not repeat within one."""
+        return math.ceil(place / self.stream.tokens) * self.stream.tokens if chats else math.inf
+
+    def __getitem__(self, index: int) -> Row:
+        place = int(self._places[index])
+        chance = np.random.default_rng([self.stream.seed, place])
+        chats: list[np.ndarray] = []
+        for example in self._pack(place)[0]:
+            chat = self.stream.corpus.read(example)
+            if chats and chance.random() < self.join:
+                chat = np.concatenate([chats.pop()[:-1], chat[1:]])  # without [EOS] [BOS]
+            chats.append(chat)
+        padding = self.length - sum(len(chat) - 1 for chat in chats)
+        parts = [split_marks(chat) for chat in [*chats, np.full(padding + 1, ~0)]]
+        return _row(
+            np.concatenate([ids[:-1] for ids, _ in parts]),
+            np.concatenate([labels[1:] for _, labels in parts]),
+            np.concatenate([np.arange(len(ids) - 1) for ids, _ in parts]),
+        )
+
+
+def _row(ids: np.ndarray, targets: np.ndarray, positions: np.ndarray) -> Row:
+    return {"input_ids": ids, "shift_labels": targets, "position_ids": positions}
+
+
+class Mixture(torch.utils.data.Dataset[Row]):
+    """Rows from several sources, each source's spread evenly over the whole."""
+
+    def __init__(
+        self, sources: Mapping[str, DocumentRows | ChatRows], counts: Mapping[str, int]
+    ) -> None:
+        self.sources, self.counts = sources, counts
+        self.ends = {name: rows.reserve(counts[name]) for name, rows in sources.items()}
+        times = [(np.arange(counts[name]) + 0.5) / counts[name] for name in sources if counts[name]]
+        self._order = np.argsort(np.concatenate([[], *times]), kind="stable")
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __getitem__(self, index: int) -> Row:
+        number = int(self._order[index])
+        for name, rows in self.sources.items():
+            if number < self.counts[name]:
+                return rows[number]
+            number -= self.counts[name]
+        raise IndexError(index)
+
+
+def training_rows(
+    stage: Stage, corpora: Mapping[str, Corpus], seed: int, places: Mapping[str, int]
+) -> Mixture:
+    """The stage's rows. Each source goes on from its place after the earlier stages."""
+    sources = {
+        name: _rows(corpora[name], corpora[name].training, stage, seed, places.get(name, 0))
+        for name in stage.mix
+    }
+    for name, rows in sources.items():
+        if not rows.rows_an_epoch:
+            raise ValueError(f"{name} has nothing to train on in rows of {stage.row_length} tokens")
+    an_epoch = sum(rows.rows_an_epoch for rows in sources.values())
+    steps = stage.steps or math.ceil((stage.epochs or 0) * an_epoch / stage.batch_rows)
+    sizes = {name: rows.rows_an_epoch for name, rows in sources.items()}
+    weights = stage.mix if isinstance(stage.mix, dict) else sizes
+    return Mixture(sources, _apportion(steps * stage.batch_rows, weights))
+
+
+def validation_rows(
+    stage: Stage, corpora: Mapping[str, Corpus], training: Mixture, tokens: int
+) -> Mixture:
+    """About `tokens` of the held-out examples, mixed as in training, and none of them twice."""
+    shares = _apportion(math.ceil(tokens / stage.row_length), training.counts)
+    sources = {
+        name: _rows(corpora[name], corpora[name].held_out, stage, seed=0, start=0)
+        for name in stage.mix
+    }
+    counts = {name: min(shares[name], rows.rows_an_epoch) for name, rows in sources.items()}
+    return Mixture(sources, counts)
+
+
+def collate(rows: Sequence[Row]) -> dict[str, Tensor]:
+    batch = {key: torch.from_numpy(np.stack([row[key] for row in rows])) for key in rows[0]}
+    if batch["position_ids"][:, 1:].all():  # nothing restarts: plain causal attention is faster
+        del batch["position_ids"]
+    return batch
+
+
+def count_targets(batch: Mapping[str, Tensor]) -> Tensor:
+    return (batch["shift_labels"] != IGNORE).sum()
+
+
+def _rows(
+    corpus: Corpus, examples: np.ndarray, stage: Stage, seed: int, start: int
+) -> DocumentRows | ChatRows:
+    stream = Stream(corpus, examples, seed)
+    if corpus.chats:
+        return ChatRows(stream, stage.row_length, start, stage.join_chats)
+    return DocumentRows(stream, stage.row_length, start)
+
+
+def _apportion(total: int, weights: Mapping[str, float]) -> dict[str, int]:
+    """Whole numbers in proportion to the weights, which add up to `total`."""
+    bounds = np.rint(np.cumsum([0, *weights.values()]) / sum(weights.values()) * total)
+    return dict(zip(weights, np.diff(bounds).astype(int).tolist(), strict=True))

@@ -1,0 +1,113 @@
+"""A run's output folder, and the record that lets the same command resume in it."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+from ..files.output import new_file
+from .corpus import Corpus, tokenizer_digest
+from .recipe import Recipe, Stage
+
+STATE_FORMAT = 1
+CHANGE_HINT = "undo the change, or choose another --out"
+
+
+class RunFolder:
+    """NAME/ for each finished stage, held_out/, and work/ for tokens and checkpoints."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.work = self.path / "work"
+        self.tokens = self.work / "tokens"
+        self._state_file = self.work / "state.json"
+
+    def output(self, stage: Stage) -> Path:
+        return self.path / stage.name
+
+    def checkpoints(self, stage: Stage) -> Path:
+        return self.work / "checkpoints" / stage.name
+
+    def has_begun(self, name: str) -> bool:
+        """Whether a stage has left anything to lose."""
+        sealed = (self.work / "checkpoints" / name).glob("*/sealed")
+        return (self.path / name).exists() or any(sealed)
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Keep other runs out. A folder with someone else's files is refused."""
+        lock = self.work / "sai.lock"
+        if self.path.exists() and any(self.path.iterdir()) and not self.work.is_dir():
+            raise FileExistsError(f"{self.path} is not empty, and holds no run to resume")
+        self.work.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(lock).acquire(timeout=0)
+        except Timeout:
+            raise OSError(f"another run is training in {self.path}") from None
+        with held:
+            for draft in self.path.glob(".sai-draft-*"):  # a killed run's
+                shutil.rmtree(draft)
+            yield
+
+    def check(self, start: dict[str, Any], stages: list[dict[str, Any]]) -> None:
+        """Refuse a change to anything that the work so far depends on."""
+        if not self._state_file.exists():
+            return
+        state = json.loads(self._state_file.read_text(encoding="utf-8"))
+        if state.get("format") != STATE_FORMAT:
+            raise ValueError(
+                f"{self.path} holds training state of format {state.get('format')}, and this "
+                f"version of SAI resumes only format {STATE_FORMAT}"
+            )
+        begun = [stage for stage in state["stages"] if self.has_begun(stage["name"])]
+        if begun:
+            self._compare("", state["start"], start)
+        for then, now in zip(begun, [*stages, *[{}] * len(begun)], strict=False):
+            if then["name"] != now.get("name"):
+                raise ValueError(f"{self.path} ran stage {then['name']} at this point of its "
+                                 f"recipe, not {now.get('name')}; {CHANGE_HINT}")  # fmt: skip
+            self._compare(f"stage {then['name']}'s ", then, now)
+
+    def record(self, start: dict[str, Any], stages: list[dict[str, Any]]) -> None:
+        state = {"format": STATE_FORMAT, "start": start, "stages": stages}
+        with new_file(self._state_file, overwrite=True) as draft:
+            draft.write_text(json.dumps(state, indent=1), encoding="utf-8")
+
+    def keep_held_out(self, name: str, corpus: Corpus) -> None:
+        if len(corpus.held_out):
+            with new_file(self.path / "held_out" / f"{name}.jsonl", overwrite=True) as draft:
+                shutil.copyfile(corpus.folder / "held_out.jsonl", draft)
+
+    def _compare(self, owner: str, then: dict[str, Any], now: dict[str, Any]) -> None:
+        changed = [key for key in then | now if then.get(key) != now.get(key)]
+        if changed:
+            raise ValueError(
+                f"{owner}{', '.join(changed)} changed since the run in {self.path} began; "
+                + CHANGE_HINT
+            )
+
+
+def start_identity(recipe: Recipe, model: Any, tokenizer: Any) -> dict[str, Any]:
+    """What all stages depend on. Contents count, not paths, so that files may move."""
+    weights = hashlib.sha256()
+    if recipe.start_from:
+        for tensor in model.state_dict().values():
+            weights.update(tensor.contiguous().flatten().view(torch.uint8).numpy())
+    return {
+        "tokenizer": tokenizer_digest(tokenizer),
+        "model": json.dumps(recipe.model, sort_keys=True, default=str) + weights.hexdigest(),
+        "seed": recipe.seed,
+        "held_out": recipe.held_out,
+        "store_dtype": recipe.store_dtype,
+    }
+
+
+def stage_identity(stage: Stage, corpora: dict[str, Corpus]) -> dict[str, Any]:
+    return asdict(stage) | {"data": [corpora[name].digest for name in stage.mix]}

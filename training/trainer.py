@@ -1,0 +1,97 @@
+"""The one trainer behind every stage: Transformers' Trainer with SAI's rows and optimiser."""
+
+import time
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+
+from .checkpoints import SealCheckpoints, diverged
+from .optimizer import build_optimizer, rate_factor
+from .progress import Progress
+from .recipe import Stage
+from .rows import Mixture, collate, count_targets
+
+
+class StageTrainer(Trainer):
+    def __init__(
+        self, model: Any, args: TrainingArguments, stage: Stage, rows: Mixture, held_out: Mixture
+    ) -> None:
+        super().__init__(model, args, _with_labels, train_dataset=rows, eval_dataset=held_out)
+        self.stage, self.held_out = stage, held_out
+        # The model divides by the targets of the whole step, over micro-batches and processes.
+        self.model_accepts_loss_kwargs = True
+        self._step_loss: Any = 0.0
+        self._clocks = (time.monotonic(), time.process_time())
+        self.remove_callback(PrinterCallback)
+        self.add_callback(SealCheckpoints(self.accelerator))
+        self.add_callback(StepHooks)
+        self.add_callback(Progress(stage.name, stage.batch_tokens))
+
+    def create_optimizer(self, model: Any = None) -> Any:
+        dtype = torch.bfloat16 if self.args.bf16 else torch.float32
+        self.optimizer = build_optimizer(self.model if model is None else model, self.stage, dtype)
+        return self.optimizer
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        factor = partial(rate_factor, self.stage, num_training_steps)
+        self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
+            optimizer or self.optimizer,  # type: ignore[arg-type]
+            lambda step: factor(step),  # a plain function stays out of the saved state
+        )
+        return self.lr_scheduler
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        loss = super().training_step(model, inputs, num_items_in_batch)
+        self._step_loss += loss
+        if self.accelerator.sync_gradients:
+            total, self._step_loss = self.accelerator.reduce(self._step_loss), 0.0
+            if not total.isfinite():
+                raise diverged(self.state.global_step + 1, f"the loss is {total.item()}")
+        return loss
+
+    @torch.no_grad()
+    @torch.compiler.set_stance("force_eager")  # too short to repay compiling again
+    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+        """The mean over held-out tokens; Trainer's own is a mean over batches."""
+        model: Any = self.model
+        model.eval()
+        total = targets = 0.0
+        size = self.args.per_device_train_batch_size
+        for start in range(0, len(self.held_out), size):
+            rows = [self.held_out[i] for i in range(start, min(start + size, len(self.held_out)))]
+            batch = self._prepare_inputs(_with_labels(rows))
+            total += model(**batch, num_items_in_batch=1).loss.item()
+            targets += count_targets(batch).item()
+        metrics = {"eval_loss": total / max(targets, 1)}
+        self.log(dict(metrics))
+        self.control = self.callback_handler.on_evaluate(
+            self.args, self.state, self.control, metrics
+        )
+        return metrics
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        """Each entry holds the time since the last, so the total outlives a resume."""
+        clocks = (time.monotonic(), time.process_time())
+        spent = {"seconds": clocks[0] - self._clocks[0], "cpu_seconds": clocks[1] - self._clocks[1]}
+        self._clocks = clocks
+        super().log(logs | spent, start_time)
+
+
+class StepHooks(TrainerCallback):
+    def on_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if hasattr(kwargs["model"], "after_optimizer_step"):
+            kwargs["model"].after_optimizer_step()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if control.should_training_stop:
+            control.should_evaluate = args.eval_strategy != "no"
+        control.should_log |= control.should_save or control.should_training_stop
+
+
+def _with_labels(rows: Any) -> dict[str, Tensor]:
+    """Trainer counts the targets in `shift_labels`, but only if it also finds `labels`."""
+    batch = collate(rows)
+    return batch | {"labels": batch["shift_labels"]}
