@@ -1,5 +1,6 @@
 """SAI: small Vietnamese language models with a fast beam search."""
 
+import re
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,13 +47,71 @@ def load(model: str | Path | None = None, device: str | None = None) -> tuple[An
 
     The checkpoint's own code never runs. `device` defaults to a GPU if there is one.
     """
-    import torch
+    from .checkpoint import check_tokenizer
+
+    source = _locate(STARTER if model is None else model)
+    settings = _read_config(source)
+    _, model_class = family(str(settings.get("model_type")))
+    target = _choose_device(device)
+    tokenizer = _load_tokenizer(source)
+    # Given no dtype, Transformers would open the weights to find one, even if they are a pickle.
+    dtype = settings.get("dtype") or settings.get("torch_dtype") or "float32"
+    network = model_class.from_pretrained(source, dtype=dtype)
+    check_tokenizer(tokenizer, network.config.vocab_size)
+    return network.to(target), tokenizer
+
+
+def _locate(model: str | Path) -> str:
+    path = Path(model).expanduser()
+    if path.is_file():
+        raise NotADirectoryError(f"{model} is a file; name the folder that holds the model")
+    if path.is_dir() and model != "":
+        return str(path)
+    if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model, re.ASCII):
+        return model
+    raise FileNotFoundError(f"'{model}' is neither a folder nor a Hub id of the form owner/name")
+
+
+def _read_config(source: str) -> dict[str, Any]:
     from transformers import PreTrainedConfig
+
+    try:
+        settings, _ = PreTrainedConfig.get_config_dict(source)
+    except OSError as error:
+        if Path(source).is_dir():
+            raise
+        raise OSError(
+            f"{source} is not a folder, and the Hub did not supply it: {error}"
+        ) from error
+    if not isinstance(settings, dict):
+        raise ValueError(f"the config.json of {source} is not a JSON object")
+    if not settings:
+        raise FileNotFoundError(f"{source} is not a model: it has no config.json")
+    return settings
+
+
+def _choose_device(name: str | None) -> Any:
+    import torch
+
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    present = ["cpu"]
+    if accelerator is not None:
+        numbers = range(torch.accelerator.device_count())
+        present += [accelerator.type, *(f"{accelerator.type}:{number}" for number in numbers)]
+    if name is not None and str(name) not in present:
+        raise ValueError(f"there is no device '{name}' here; choose from {', '.join(present)}")
+    return name or accelerator or "cpu"
+
+
+def _load_tokenizer(source: str) -> Any:
+    from transformers import PreTrainedTokenizerFast
+    from transformers.utils import cached_file
 
     from .tokenization_sai import SAITokenizer
 
-    source = str(STARTER if model is None else model)
-    settings, _ = PreTrainedConfig.get_config_dict(source)
-    _, model_class = family(settings.get("model_type", ""))
-    target = device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
-    return model_class.from_pretrained(source).to(target), SAITokenizer.from_pretrained(source)
+    def has(name: str) -> bool:
+        return bool(cached_file(source, name, _raise_exceptions_for_missing_entries=False))
+
+    if not has("tokenizer.model") and has("tokenizer.json"):
+        return PreTrainedTokenizerFast.from_pretrained(source)
+    return SAITokenizer.from_pretrained(source)

@@ -1,19 +1,25 @@
 """The adapter between `TransformerModel` and Transformers."""
 
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import PreTrainedModel, initialization
-from transformers.modeling_outputs import CausalLMOutputWithPast
+from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast
+from transformers.utils import can_return_tuple
 
+from .checkpoint import StrictCheckpoint
 from .configuration_sai import SAIConfig
 from .generation_mixin import SAIGenerationMixin
-from .loss import causal_lm_loss
+from .loss import IGNORE, causal_lm_loss
 from .TransformerModel import TransformerModel, visibility
 
 
-class SAIForCausalLM(SAIGenerationMixin, TransformerModel, PreTrainedModel):
+class SAIForCausalLM(SAIGenerationMixin, StrictCheckpoint, TransformerModel, PreTrainedModel):
     """It is the network, rather than holding one, so its tensor names have no prefix."""
 
     config_class = SAIConfig
@@ -45,6 +51,11 @@ class SAIForCausalLM(SAIGenerationMixin, TransformerModel, PreTrainedModel):
         elif isinstance(module, nn.RMSNorm):
             initialization.ones_(module.weight)
 
+    @property
+    def base_model(self) -> nn.Module:
+        return Backbone(self)
+
+    @can_return_tuple
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -54,17 +65,85 @@ class SAIForCausalLM(SAIGenerationMixin, TransformerModel, PreTrainedModel):
         labels: Tensor | None = None,
         num_items_in_batch: Tensor | int | None = None,
         shift_labels: Tensor | None = None,
+        logits_to_keep: int | Tensor = 0,
         **kwargs: Any,
     ) -> CausalLMOutputWithPast:
-        inputs = input_ids if inputs_embeds is None else inputs_embeds
-        mask = visibility(attention_mask, position_ids)
-        hidden = self.forward_features(inputs, position_ids, mask)
-        if shift_labels is None and labels is not None:
-            shift_labels = F.pad(labels[:, 1:], (0, 1), value=-100)
-        loss = None
-        if shift_labels is not None:
+        """Logits, with a loss if given `labels`; given `shift_labels`, the loss alone."""
+        features = self.features(input_ids, attention_mask, position_ids, inputs_embeds, **kwargs)
+        hidden, states = features.last_hidden_state, features.hidden_states
+        # The chunked loss reads the head's weight, so it would miss an adapter on the head.
+        if shift_labels is not None and type(self.lm_head) is nn.Linear:
             loss = causal_lm_loss(hidden, self.lm_head.weight, shift_labels, num_items_in_batch)
-        return CausalLMOutputWithPast(loss=loss, logits=self.lm_head(hidden))
+            return CausalLMOutputWithPast(loss=loss, hidden_states=states)
+
+        kept = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
+        logits = self.lm_head(hidden[:, kept])
+        if shift_labels is None and labels is not None:
+            shift_labels = F.pad(labels[:, 1:], (0, 1), value=IGNORE)
+        if shift_labels is None:
+            return CausalLMOutputWithPast(logits=logits, hidden_states=states)
+        targets = shift_labels.to(logits.device).flatten()
+        total = F.cross_entropy(logits.flatten(0, 1).float(), targets, reduction="sum")
+        count = (targets != IGNORE).sum() if num_items_in_batch is None else num_items_in_batch
+        loss = total / torch.as_tensor(count, device=total.device).clamp(min=1)
+        return CausalLMOutputWithPast(loss=loss, logits=logits, hidden_states=states)
+
+    def features(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        **kwargs: Any,
+    ) -> BaseModelOutputWithPast:
+        """`forward` up to the head."""
+        inputs = input_ids if inputs_embeds is None else inputs_embeds
+        if inputs is None or (input_ids is not None and inputs_embeds is not None):
+            raise ValueError("give either input_ids or inputs_embeds")
+        if attention_mask is not None and attention_mask.shape != inputs.shape[:2]:
+            raise ValueError(
+                f"attention_mask is {list(attention_mask.shape)}, not {list(inputs.shape[:2])}"
+            )
+        if kwargs.get("past_key_values") is not None:
+            raise ValueError("past_key_values is not supported: `generate` keeps its own buffer")
+        if kwargs.get("output_attentions"):
+            raise ValueError("output_attentions is not supported: SDPA forms no attention weights")
+        if output_hidden_states is None:
+            output_hidden_states = self.config.output_hidden_states
+
+        with _inputs_of(self.blocks if output_hidden_states else ()) as states:
+            mask = visibility(attention_mask, position_ids)
+            hidden = self.forward_features(inputs, position_ids, mask)
+        return BaseModelOutputWithPast(
+            last_hidden_state=hidden, hidden_states=(*states, hidden) if states else None
+        )
+
+
+class Backbone(nn.Module):
+    """A view of the model without its head, which TRL trains through. It is never saved."""
+
+    _tp_plan = _pp_plan = None
+
+    def __init__(self, model: SAIForCausalLM) -> None:
+        super().__init__()
+        self.embed, self.blocks, self.norm = model.embed, model.blocks, model.norm
+        self.forward = model.features
+
+
+@contextmanager
+def _inputs_of(modules: Iterable[nn.Module]) -> Iterator[list[Tensor]]:
+    inputs: list[Tensor] = []
+    caller = threading.get_ident()
+
+    def record(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+        if threading.get_ident() == caller:
+            inputs.append(arguments[0])
+
+    with ExitStack() as hooks:
+        for module in modules:
+            hooks.enter_context(module.register_forward_pre_hook(record))
+        yield inputs
 
 
 SAIForCausalLM.register_for_auto_class("AutoModelForCausalLM")

@@ -9,6 +9,7 @@ from typing import Any
 from sentencepiece import SentencePieceProcessor
 from transformers import BatchEncoding, PreTrainedTokenizer
 
+from .checkpoint import StagedSaving
 from .prompt import ROLES, to_utf8
 
 SPECIAL_TOKENS = ("[UNK]", "[BOS]", "[EOS]", "<|im_start|>", "<|im_end|>")
@@ -53,15 +54,15 @@ def normalize(text: str) -> str:
     return unicodedata.normalize("NFC", text.replace(QUOTE, "").lower().replace("ð", "đ"))
 
 
-class SAITokenizer(PreTrainedTokenizer):
+class SAITokenizer(StagedSaving, PreTrainedTokenizer):
     """Lower-casing Unigram tokenizer with byte fallback.
 
     Calling it reads the spellings of special tokens as those tokens, as any Transformers
     tokenizer does. In `encode_text`, and inside a chat message, they stay text.
     """
 
-    vocab_files_names = {"vocab_file": "tokenizer.model"}  # noqa: RUF012
-    model_input_names = ["input_ids", "attention_mask"]  # noqa: RUF012
+    vocab_files_names = {"vocab_file": "tokenizer.model"}
+    model_input_names = ["input_ids", "attention_mask"]
     padding_side = "left"
 
     def __init__(self, vocab_file: str | Path | None = None, **kwargs: Any) -> None:

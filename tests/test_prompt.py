@@ -4,7 +4,6 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-import sai
 from sai.prompt import build_input, read_messages
 
 
@@ -22,11 +21,6 @@ QUESTION = user("còn gì nữa không?")
 
 def chat_from(turn):
     return [SYSTEM, *(message for pair in TURNS[turn:] for message in pair), QUESTION]
-
-
-@pytest.fixture(scope="module")
-def tokenizer():
-    return sai.SAITokenizer.from_pretrained(sai.STARTER)
 
 
 def test_a_string_is_a_chat_of_one_question():

@@ -15,7 +15,20 @@ import sai
 from sai.prompt import build_input
 
 SPELLINGS = ["[UNK]", "[BOS]", "[EOS]", "<|im_start|>", "<|im_end|>", "<|IM_START|>", "[eos]"]
-FRAGMENTS = [*SPELLINGS, "<|im_", "end|>", "\ufdd0", " ", "\n", "\t", "Việt", "e\u0323", "Ð", "😀", "Σ"]
+FRAGMENTS = [
+    *SPELLINGS,
+    "<|im_",
+    "end|>",
+    "\ufdd0",
+    " ",
+    "\n",
+    "\t",
+    "Việt",
+    "e\u0323",
+    "Ð",
+    "😀",
+    "Σ",
+]
 texts = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=4), max_size=8).map("".join)
 roles = st.sampled_from(["system", "user", "assistant", "model"])
 chats = st.lists(st.fixed_dictionaries({"role": roles, "content": texts}), min_size=1, max_size=4)
@@ -28,11 +41,6 @@ CHAT = [
     {"role": "user", "content": "Còn Lào?"},
     {"role": "model", "content": "Viêng Chăn."},
 ]
-
-
-@pytest.fixture(scope="module")
-def tokenizer():
-    return sai.SAITokenizer.from_pretrained(sai.STARTER)
 
 
 @pytest.fixture(scope="module")
