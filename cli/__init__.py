@@ -11,6 +11,8 @@ import typer
 COMMANDS: dict[str, tuple[str, str]] = {
     "tokenizer": ("train", "tokenizer"),
     "train": ("train", "train"),
+    "export": ("export", "export"),
+    "push": ("export", "push"),
 }
 EXTRA_OF_MODULE = {
     "accelerate": "train",

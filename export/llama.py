@@ -1,7 +1,6 @@
 """SAI is Llama with fused projections, so each direction is a split or a concatenation."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -36,12 +35,7 @@ BLOCK_MODULES = {
 
 def to_llama(model: SAIForCausalLM) -> LlamaForCausalLM:
     """A stock Llama with a copy of `model`'s weights, on the CPU and in evaluation mode."""
-    require_sai(model, "Llama")
-    config = LlamaConfig(
-        **{theirs: getattr(model.config, ours) for ours, theirs in SETTINGS.items()},
-        rope_parameters={"rope_type": "default", "rope_theta": float(model.config.rope_theta)},
-        tie_word_embeddings=True,
-    )
+    config = llama_config(model)
     weights = {name: weight.to("cpu", copy=True) for name, weight in llama_weights(model)}
     llama = LlamaForCausalLM.from_pretrained(
         None, config=config, state_dict=weights, dtype=weights["model.embed_tokens.weight"].dtype
@@ -70,6 +64,19 @@ def from_llama(llama: LlamaForCausalLM) -> SAIForCausalLM:
     return model
 
 
+def llama_config(model: SAIForCausalLM) -> LlamaConfig:
+    if model.config.model_type != SAIConfig.model_type:
+        raise ValueError(
+            "only SAI models convert to Llama and GGUF, and this one is "
+            f"{model.config.model_type}, which has other layers; export it with --format hub"
+        )
+    return LlamaConfig(
+        **{theirs: getattr(model.config, ours) for ours, theirs in SETTINGS.items()},
+        rope_parameters={"rope_type": "default", "rope_theta": float(model.config.rope_theta)},
+        tie_word_embeddings=True,
+    )
+
+
 def llama_weights(model: SAIForCausalLM) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield views of `model`'s weights under Llama's names; the tied head is left out."""
     config, source = model.config, model.state_dict()
@@ -85,15 +92,6 @@ def llama_weights(model: SAIForCausalLM) -> Iterator[tuple[str, torch.Tensor]]:
         else:
             parts = source[ours].chunk(len(theirs))
         yield from zip(theirs, parts, strict=True)
-
-
-def require_sai(model: Any, target: str) -> None:
-    """Refuse the other model families, whose layers Llama cannot express."""
-    if model.config.model_type != SAIConfig.model_type:
-        raise ValueError(
-            f"only SAI models convert to {target}, and this one is {model.config.model_type}; "
-            "export it with --format hub"
-        )
 
 
 def _tensor_names(num_layers: int) -> Iterator[tuple[str, list[str]]]:

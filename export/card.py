@@ -1,0 +1,126 @@
+"""The model card of an exported folder."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import ModelCard, ModelCardData
+from transformers.utils import cached_file
+from yaml import YAMLError
+
+from ..configuration_sai import SAIConfig
+from ..tokenization_sai import SAITokenizer
+from .card_facts import describe_shape, describe_training
+
+MARK = (
+    "<!-- From `sai export`. Edit freely: later exports and pushes keep a card with this line. -->"
+)
+INHERITED = ("language", "license", "license_name", "license_link", "datasets")
+
+SAI_EXAMPLE = """\
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+{model_id_line}
+tokenizer = AutoTokenizer.from_pretrained(model_id, trust_remote_code=True)
+model = AutoModelForCausalLM.from_pretrained(model_id, trust_remote_code=True)
+print(model.generate("Hà Nội là gì?", tokenizer, max_new_tokens={new_tokens}))
+"""
+NATIVE_EXAMPLE = """\
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+{model_id_line}
+tokenizer = AutoTokenizer.from_pretrained(model_id{tokenizer_code})
+model = AutoModelForCausalLM.from_pretrained(model_id)
+inputs = {inputs}
+output = model.generate(**inputs, max_new_tokens={new_tokens})
+print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
+"""
+CHAT_INPUTS = """tokenizer.apply_chat_template(
+    [{"role": "user", "content": "Hà Nội là gì?"}], add_generation_prompt=True, return_tensors="pt"
+)"""
+PLAIN_INPUTS = 'tokenizer("Hà Nội là", return_tensors="pt")'
+
+SAI_INTRODUCTION = """\
+A small language model in the SAI architecture, which thongbuind designed. The Python files here
+are its runtime, under the Apache-2.0 licence. Numba is optional, and speeds up a CPU."""
+AXK2_INTRODUCTION = """\
+A language model in the A.X-K2 architecture, which SK Telecom designed. Transformers runs the
+network natively."""
+
+
+def write_card(
+    folder: Path, model: Any, tokenizer: Any, model_id: str, license_id: str | None = None
+) -> None:
+    """Add a README to the export of a model from `sai.load`, with what its source says of it."""
+    earlier = _earlier_card(model.name_or_path)
+    if MARK in earlier.text:
+        metadata = earlier.data
+        text = re.sub(r"(?m)^model_id = .*", lambda _: _model_id_line(model_id), earlier.text)
+    else:
+        metadata = _metadata(model, tokenizer, earlier.data)
+        text = _text(model, tokenizer, model_id, example(folder, model_id))
+    if license_id:
+        metadata["license"] = license_id
+    card = f"---\n{metadata.to_yaml()}\n---\n\n{text.strip()}\n"
+    (folder / "README.md").write_text(card, encoding="utf-8")
+
+
+def example(folder: Path, model_id: str, new_tokens: int = 200) -> str:
+    """A script that loads an exported folder with Transformers alone, and prints an answer."""
+    tokenizer_has_code = (folder / "tokenization_sai.py").exists()
+    return (SAI_EXAMPLE if (folder / "modeling_sai.py").exists() else NATIVE_EXAMPLE).format(
+        model_id_line=_model_id_line(model_id),
+        tokenizer_code=", trust_remote_code=True" if tokenizer_has_code else "",
+        inputs=CHAT_INPUTS if (folder / "chat_template.jinja").exists() else PLAIN_INPUTS,
+        new_tokens=new_tokens,
+    )
+
+
+def _model_id_line(model_id: str) -> str:
+    return f"model_id = {json.dumps(model_id, ensure_ascii=False)}  # a Hub id or a folder"
+
+
+def _metadata(model: Any, tokenizer: Any, earlier: ModelCardData) -> ModelCardData:
+    fields: dict[str, Any] = {"language": ["vi"]} if isinstance(tokenizer, SAITokenizer) else {}
+    fields |= {key: earlier.get(key) for key in INHERITED if earlier.get(key)}
+    tags = [model.config.model_type.lower(), "causal-lm"]
+    return ModelCardData(
+        **fields, library_name="transformers", pipeline_tag="text-generation", tags=tags
+    )
+
+
+def _text(model: Any, tokenizer: Any, model_id: str, script: str) -> str:
+    is_sai = model.config.model_type == SAIConfig.model_type
+    record = _find(model.name_or_path, "training.json")
+    sections = [
+        MARK,
+        f"# {model_id.rpartition('/')[2]}",
+        SAI_INTRODUCTION if is_sai else AXK2_INTRODUCTION,
+        "## Use",
+        f"```bash\npip install torch transformers sentencepiece{' numba' if is_sai else ''}\n```",
+        f"```python\n{script}```",
+        "## Shape",
+        describe_shape(model),
+        describe_training(record) if record else "",
+        "## Limits",
+        "A small model often states wrong facts, and repeats the biases of its training data."
+        + (" It reads and writes in lower case." if isinstance(tokenizer, SAITokenizer) else ""),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def _earlier_card(source: str) -> ModelCard:
+    path = _find(source, "README.md")
+    if path is None:
+        return ModelCard("---\n{}\n---\n")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return ModelCard(text if text.lstrip().startswith("---") else f"---\n{{}}\n---\n{text}")
+    except (ValueError, YAMLError) as error:
+        raise ValueError(f"{path} is not UTF-8 with valid front matter: {error}") from error
+
+
+def _find(source: str, name: str) -> Path | None:
+    path = cached_file(source, name, _raise_exceptions_for_missing_entries=False)
+    return Path(path) if path else None

@@ -1,0 +1,118 @@
+"""One function for each format. Each takes a model as `sai.load` does, and writes atomically."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from .. import STARTER, load
+from ..files.output import new_file, new_folder
+from ..tokenization_sai import EOS, IM_END, SAITokenizer
+from .card import write_card
+from .fast_tokenizer import to_fast_tokenizer
+from .llama import llama_config, llama_weights, to_llama
+
+Source = str | Path | None
+
+# Ollama does not run the Jinja template in a GGUF file, so it gets the format in its own language.
+MODELFILE = Template('''FROM "./$name"
+TEMPLATE """{{ range .Messages }}<|im_start|>\
+{{ if eq .Role "assistant" }}model{{ else }}{{ .Role }}{{ end }}
+{{ .Content }}<|im_end|>{{ end }}<|im_start|>model
+"""
+PARAMETER num_ctx $context
+''')
+
+
+def export_hub(
+    source: Source,
+    out: str | Path,
+    overwrite: bool = False,
+    model_id: str | None = None,
+    license_id: str | None = None,
+) -> None:
+    """Write weights, tokenizer, runtime code and a model card, whose example loads `model_id`.
+
+    Files are written anew from the loaded model and never copied, so nothing else that lies in
+    the source folder can travel with them.
+    """
+    with _new_model_folder(source, out, overwrite) as folder:
+        model, tokenizer = load(source, "cpu")
+        model.save_pretrained(folder)
+        _save_tokenizer(tokenizer, folder)
+        write_card(folder, model, tokenizer, model_id or folder.name, license_id)
+
+
+def export_llama(source: Source, out: str | Path, overwrite: bool = False) -> None:
+    """Write a stock Llama folder, which needs no code of ours."""
+    with _new_model_folder(source, out, overwrite) as folder:
+        model, tokenizer = load(source, "cpu")
+        llama = to_llama(model)
+        if isinstance(tokenizer, SAITokenizer):
+            tokenizer = to_fast_tokenizer(tokenizer)
+            llama.generation_config.eos_token_id = [EOS, IM_END]
+        tokenizer.model_max_length = llama.config.max_position_embeddings
+        llama.save_pretrained(folder)
+        _save_tokenizer(tokenizer, folder)
+
+
+def export_gguf(
+    source: Source, out: str | Path, overwrite: bool = False, precision: str = "f16"
+) -> None:
+    """Write NAME.gguf for llama.cpp, and NAME.Modelfile beside it for Ollama."""
+    from .gguf_network import add_network, gguf_writer  # these need the gguf extra
+    from .gguf_vocabulary import add_vocabulary, with_twins
+
+    out = Path(out)
+    if out.suffix.lower() != ".gguf":
+        raise ValueError(f"the name of a GGUF file ends in .gguf, and {out} does not")
+    with (
+        new_file(out.with_suffix(".Modelfile"), overwrite) as modelfile,
+        new_file(out, overwrite) as file,
+        gguf_writer(file) as writer,
+    ):
+        model, tokenizer = load(source, "cpu")
+        config = llama_config(model)
+        _require_our_tokenizer(tokenizer)
+        weights = dict(llama_weights(model))
+        embedding = "model.embed_tokens.weight"
+        weights[embedding], weights["lm_head.weight"] = with_twins(weights[embedding], tokenizer)
+        writer.add_name(out.stem)
+        add_network(writer, config, weights, precision)
+        add_vocabulary(writer, tokenizer, config.vocab_size)
+        text = MODELFILE.substitute(name=out.name, context=config.max_position_embeddings)
+        modelfile.write_text(text, encoding="utf-8", newline="\n")
+
+
+def _save_tokenizer(tokenizer: Any, folder: Path) -> None:
+    tokenizer.init_kwargs.pop("auto_map", None)  # the source's may name code that is not ours
+    tokenizer.save_pretrained(folder)
+
+
+def _require_our_tokenizer(tokenizer: Any) -> None:
+    if not isinstance(tokenizer, SAITokenizer):
+        raise ValueError(
+            "GGUF export needs SAI's tokenizer, and this model has another; export it with "
+            "--format llama and convert that with llama.cpp's convert_hf_to_gguf.py"
+        )
+
+
+def _new_model_folder(
+    source: Source, out: str | Path, overwrite: bool
+) -> AbstractContextManager[Path]:
+    """An export replaces the whole folder, so it may replace nothing but another model."""
+    target = Path(out).expanduser().resolve()
+    if Path(source or STARTER).expanduser().resolve().is_relative_to(target):
+        raise ValueError(f"{out} holds the model that is being exported; choose another folder")
+    if overwrite and target.is_dir():
+        entries = [entry for entry in target.iterdir() if not entry.name.startswith(".")]
+        if entries and (not (target / "config.json").exists() or any(map(_is_folder, entries))):
+            raise FileExistsError(
+                f"{out} holds more than an exported model, so it is not replaced; "
+                "choose another folder, or remove it yourself"
+            )
+    return new_folder(out, overwrite)
+
+
+def _is_folder(entry: Path) -> bool:
+    return entry.is_dir() and entry.name != "__pycache__"
