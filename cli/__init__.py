@@ -11,6 +11,8 @@ import typer
 COMMANDS: dict[str, tuple[str, str]] = {
     "tokenizer": ("train", "tokenizer"),
     "train": ("train", "train"),
+    "finetune": ("train", "finetune"),
+    "eval": ("train", "evaluate"),
     "export": ("export", "export"),
     "push": ("export", "push"),
 }

@@ -53,3 +53,51 @@ def train(
     result = run_recipe(checked, out, stage or [])
     if is_first_process():
         print(result)
+
+
+def finetune(
+    data: Data,
+    out: Annotated[Path, Option(help="The model folder to write.")],
+    model: Model = None,
+    lora: Annotated[bool, Option("--lora", help="Train small adapters, then merge them.")] = False,
+    max_steps: Annotated[
+        int | None, Option(min=1, help="Steps to train. Default: 3 epochs, and at least 60 steps.")
+    ] = None,
+    learning_rate: Annotated[float | None, Option(help="Default: 0.002; 0.003 with LoRA.")] = None,
+    held_out: Annotated[
+        int, Option(min=0, help="Validate on up to this many examples of each DATA.")
+    ] = 0,
+    device: Annotated[str, Option(help="cpu, or auto for a GPU if there is one.")] = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Teach a model your questions and answers, or your documents. Resumes if interrupted."""
+    from ..training import finetune as tuning
+    from ..training.hardware import is_first_process
+
+    settings = (model, lora, max_steps, learning_rate, held_out, device, overwrite)
+    tuning.finetune(data, out, tuning.FinetuneOptions(*settings))
+    if is_first_process():
+        print(out)
+
+
+def evaluate(
+    data: Data,
+    model: Model = None,
+    window: Annotated[
+        int | None, Option(help="Tokens read at once. Default: the context, up to 4,096.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    device: Device = None,
+    int8: Int8 = False,
+) -> None:
+    """Measure loss, perplexity and bits per byte. For benchmarks, use lm-eval."""
+    from ..training import evaluation
+
+    scores = asdict(evaluation.evaluate(*load_model(model, device, int8), data, window))
+    if as_json:
+        print(json.dumps(scores))
+        return
+    for name, value in scores.items():
+        if value:
+            shown = f"{value:,}" if isinstance(value, int) else f"{value:,.4f}"
+            print(f"{name.replace('_', ' '):16}{shown:>12}")

@@ -16,29 +16,13 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from ..files.output import new_folder
-from ..loss import IGNORE
-from ..tokenization_sai import BOS, EOS
+from .encoding import encode_example
 from .sources import Example, find_files, read_examples
 
 CORPUS_FORMAT = 1
 HELD_OUT_SHARE = 1 / 50
 FEWEST_TO_HOLD_OUT_FROM = 20
 EXAMPLES_AT_ONCE = 64
-
-
-def encode_example(example: Example, tokenizer: Any) -> np.ndarray:
-    """The ids of a whole example. One that is only context, and not learned, is stored as ~id."""
-    if isinstance(example.content, str):
-        return np.array([~BOS, *tokenizer.encode_text(example.content), EOS])
-    ids, learned = tokenizer.encode_chat(example.content, add_generation_prompt=False)
-    tokens = np.array([*ids, EOS])
-    return np.where([*learned, learned[-1]], tokens, ~tokens)
-
-
-def split_marks(marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From stored tokens to (ids, labels)."""
-    marked = marked.astype(np.int64)
-    return np.where(marked < 0, ~marked, marked), np.where(marked < 0, IGNORE, marked)
 
 
 def tokenizer_digest(tokenizer: Any) -> str:
@@ -97,7 +81,7 @@ def _write(folder: Path, location: str, tokenizer: Any, most_held_out: int) -> N
     chats = None
     with (folder / "tokens.bin").open("wb") as tokens, (folder / "index.bin").open("wb") as index:
         for example, marked in _encoded(location, tokenizer):
-            if isinstance(example.content, str) and not example.content.strip():
+            if example.is_empty:
                 empty += 1
                 continue
             is_chat = not isinstance(example.content, str)

@@ -26,13 +26,17 @@ def new_config(recipe: Recipe, tokenizer: Any) -> Any:
     return config
 
 
+def load_for_training(source: str | Path) -> tuple[Any, Any]:
+    model, tokenizer = load(source, "cpu")
+    if not hasattr(tokenizer, "encode_chat"):
+        raise ValueError(f"training needs a SAI tokenizer, and {source} has another")
+    return model, tokenizer
+
+
 def first_model(recipe: Recipe) -> tuple[Any, Any]:
     """The model and tokenizer that the first stage begins with."""
     if recipe.start_from:
-        model, tokenizer = load(recipe.start_from, "cpu")
-        if not hasattr(tokenizer, "encode_chat"):
-            raise ValueError(f"training needs a SAI tokenizer, and {recipe.start_from} has another")
-        return model, tokenizer
+        return load_for_training(recipe.start_from)
     source = Path(recipe.tokenizer or STARTER).expanduser()
     tokenizer = SAITokenizer(source) if source.is_file() else SAITokenizer.from_pretrained(source)
     config = new_config(recipe, tokenizer)

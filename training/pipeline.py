@@ -30,6 +30,7 @@ def run_recipe(recipe: Recipe, out: str | Path, only: Sequence[str] = ()) -> Pat
     stages = _choose_stages(recipe, run, only)
     model, tokenizer = first_model(recipe)
     _check_before_starting(recipe, stages, model.config.max_position_embeddings)
+    run.check_unused()
     with run.claim() if is_first_process() else nullcontext():
         start = start_identity(recipe, model, tokenizer)
         corpora = {

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from ..loss import IGNORE
-from .corpus import Corpus, split_marks
+from .corpus import Corpus
+from .encoding import split_marks
 from .recipe import Stage
 
 Row = dict[str, np.ndarray]  # input_ids, shift_labels and position_ids, each [row_length]

@@ -17,7 +17,7 @@ from .corpus import Corpus, tokenizer_digest
 from .recipe import Recipe, Stage
 
 STATE_FORMAT = 1
-CHANGE_HINT = "undo the change, or choose another --out"
+CHANGE_HINT = "undo the change, delete that folder, or choose another --out"
 
 
 class RunFolder:
@@ -40,15 +40,19 @@ class RunFolder:
         sealed = (self.work / "checkpoints" / name).glob("*/sealed")
         return (self.path / name).exists() or any(sealed)
 
+    def check_unused(self) -> None:
+        """Refuse a folder that holds anything but a run."""
+        names = {entry.name for entry in self.path.iterdir()} if self.path.exists() else set()
+        just_made = names == {"work"} and not any(self.work.iterdir())
+        if names and not just_made and not self.tokens.is_dir():
+            raise FileExistsError(f"{self.path} is not empty, and holds no run to resume")
+
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """Keep other runs out. A folder with someone else's files is refused."""
-        lock = self.work / "sai.lock"
-        if self.path.exists() and any(self.path.iterdir()) and not self.work.is_dir():
-            raise FileExistsError(f"{self.path} is not empty, and holds no run to resume")
-        self.work.mkdir(parents=True, exist_ok=True)
+        """Keep other runs out."""
+        self.tokens.mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(lock).acquire(timeout=0)
+            held = FileLock(self.work / "lock").acquire(timeout=0)
         except Timeout:
             raise OSError(f"another run is training in {self.path}") from None
         with held:

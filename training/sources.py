@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..files.text import MAX_LINE_CHARACTERS, read_json_lines, read_lines
-from .records import EXPECTED, Chat, is_header, parse_record
+from .records import EXPECTED, is_header, parse_record
 
 HUB_DATASET = re.compile(r"(?P<id>\w[\w.-]*/\w[\w.-]*)(:(?P<config>[\w.-]+))?(@(?P<split>\w+))?")
 HEADER_SEARCH_LINES = 50
@@ -27,7 +27,11 @@ Rows = Iterator[tuple[str, Any]]  # (place in the file, record)
 @dataclass(frozen=True)
 class Example:
     where: str
-    content: str | Chat
+    content: Any  # a document's text, or a chat's messages
+
+    @property
+    def is_empty(self) -> bool:
+        return isinstance(self.content, str) and not self.content.strip()
 
 
 def read_examples(location: str) -> Iterator[Example]:
