@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import set_seed
+from transformers import GenerationConfig, set_seed
 
 from .. import STARTER, family, load
-from ..tokenization_sai import SAITokenizer
+from ..tokenization_sai import BOS, EOS, IM_END, UNK, SAITokenizer
 from .recipe import Recipe, RunOptions, Stage
 
 
@@ -41,7 +41,22 @@ def first_model(recipe: Recipe) -> tuple[Any, Any]:
     tokenizer = SAITokenizer(source) if source.is_file() else SAITokenizer.from_pretrained(source)
     config = new_config(recipe, tokenizer)
     set_seed(recipe.seed)
-    return family(config.model_type)[1](config), tokenizer
+    model = family(config.model_type)[1](config)
+    model.generation_config = GenerationConfig(
+        bos_token_id=BOS, eos_token_id=[EOS, IM_END], pad_token_id=UNK
+    )
+    if config.model_type == "SAI":
+        _start_small(model)
+    return model, tokenizer
+
+
+@torch.no_grad()
+def _start_small(model: Any) -> None:
+    """Blocks that begin near the identity, and a head that begins unsure, learn sooner."""
+    model.embed.weight *= 0.35
+    for block in model.blocks:
+        block.gqa.wo.weight *= 0.2
+        block.ffn.down.weight *= 0.2
 
 
 def prepare_for_stage(model: Any, stage: Stage, options: RunOptions, seed: int) -> Any:
@@ -78,6 +93,4 @@ def save_model(model: Any, weights: dict[str, Any], folder: Path, dtype: str) ->
         for name, tensor in weights.items()
         if name not in tied
     }
-    if hasattr(model.config, "use_cache"):
-        model.config.use_cache = True  # Trainer switched it off
     model.save_pretrained(folder, state_dict=stored)

@@ -17,13 +17,14 @@ ADAM_BETAS = (0.9, 0.99)
 # Keller Jordan's quintic, which drives every singular value to about 1 in five rounds.
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 NEWTON_SCHULZ_ROUNDS = 5
+TINY = 1e-12
 
 
 def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """Nearly the closest semi-orthogonal matrix to each of [..., rows, columns]."""
     tall = matrices.shape[-2] > matrices.shape[-1]
     x = (matrices.mT if tall else matrices).reshape(-1, *sorted(matrices.shape[-2:]))
-    x = (x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)).to(dtype)
+    x = (x / x.norm(dim=(1, 2), keepdim=True).clamp(min=TINY)).to(dtype)
     a, b, c = NEWTON_SCHULZ
     for _ in range(NEWTON_SCHULZ_ROUNDS):
         gram = x @ x.mT
@@ -52,18 +53,26 @@ class MuonWithAdamW(torch.optim.Optimizer):
         state = self.state[weight]
         if not state:
             state["momentum"] = torch.zeros_like(weight)
+            state["row_squares"] = torch.zeros_like(weight.sum(-1, keepdim=True))
         state["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
-        direction = weight.grad.lerp(state["momentum"], MOMENTUM)  # Nesterov
-        if hasattr(direction, "full_tensor"):  # FSDP holds a slice, and this needs the matrix
-            from torch.distributed.tensor import distribute_tensor
-
-            whole = orthogonalize(direction.full_tensor(), self.dtype)
-            mesh, placements = weight.device_mesh, weight.placements
-            update: Tensor = distribute_tensor(whole, mesh, placements, src_data_rank=None)
-        else:
-            update = orthogonalize(direction, self.dtype)
+        update = self._orthogonal(weight.grad.lerp(state["momentum"], MOMENTUM))  # Nesterov
+        # NorMuon: even out the steps of the output neurons, keeping the size of the whole.
+        squares = update.square().mean(-1, keepdim=True)
+        scale = state["row_squares"].lerp_(squares, 1 - MOMENTUM).clamp(min=TINY).rsqrt()
+        before, after = (part.sum(-2, keepdim=True) for part in (squares, squares * scale**2))
+        update *= scale * (before / after.clamp(min=TINY)).sqrt()
         rows, columns = weight.shape[-2:]
         weight.mul_(1 - lr * decay).add_(update, alpha=-lr * max(1, rows / columns) ** 0.5)
+
+    def _orthogonal(self, direction: Any) -> Tensor:
+        if not hasattr(direction, "full_tensor"):
+            return orthogonalize(direction, self.dtype)
+        from torch.distributed.tensor import distribute_tensor
+
+        # FSDP holds a slice of each matrix, and this needs all of it.
+        whole = orthogonalize(direction.full_tensor(), self.dtype)
+        mesh, placements = direction.device_mesh, direction.placements
+        return distribute_tensor(whole, mesh, placements, src_data_rank=None)
 
     def _adamw(self, weights: list[Any], lr: float, decay: float) -> None:
         states = [self.state[weight] for weight in weights]

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..files.text import MAX_LINE_CHARACTERS, read_json_lines, read_lines
+from ..files.text import MAX_LINE_BYTES, read_json_lines, read_lines
 from .records import EXPECTED, is_header, parse_record
 
 HUB_DATASET = re.compile(r"(?P<id>\w[\w.-]*/\w[\w.-]*)(:(?P<config>[\w.-]+))?(@(?P<split>\w+))?")
@@ -122,7 +122,7 @@ def _read_json(path: Path) -> Rows:
 
 
 def _read_table(path: Path) -> Rows:
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
+    csv.field_size_limit(MAX_LINE_BYTES)
     header_line, separator, names = _find_header(path)
     lines = (line + "\n" for number, line in read_lines(path) if number > header_line)
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)

@@ -19,7 +19,11 @@ class StageTrainer(Trainer):
     def __init__(
         self, model: Any, args: TrainingArguments, stage: Stage, rows: Mixture, held_out: Mixture
     ) -> None:
+        use_cache = vars(model.config).get("use_cache")
         super().__init__(model, args, _with_labels, train_dataset=rows, eval_dataset=held_out)
+        del model.config.use_cache  # Trainer's `False` would be published with the model
+        if use_cache is not None:
+            model.config.use_cache = use_cache
         self.stage, self.held_out = stage, held_out
         # The model divides by the targets of the whole step, over micro-batches and processes.
         self.model_accepts_loss_kwargs = True
