@@ -1,9 +1,12 @@
 """One function for each format. Each takes a model as `sai.load` does, and writes atomically."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from string import Template
 from typing import Any
+
+from safetensors import SafetensorError
 
 from .. import STARTER, load
 from ..files.output import new_file, new_folder
@@ -38,8 +41,8 @@ def export_hub(
     """
     with _new_model_folder(source, out, overwrite) as folder:
         model, tokenizer = load(source, "cpu")
-        model.save_pretrained(folder)
-        _save_tokenizer(tokenizer, folder)
+        with _writing(out):
+            _save(model, tokenizer, folder)
         write_card(folder, model, tokenizer, model_id or folder.name, license_id)
 
 
@@ -52,8 +55,8 @@ def export_llama(source: Source, out: str | Path, overwrite: bool = False) -> No
             tokenizer = to_fast_tokenizer(tokenizer)
             llama.generation_config.eos_token_id = [EOS, IM_END]
         tokenizer.model_max_length = llama.config.max_position_embeddings
-        llama.save_pretrained(folder)
-        _save_tokenizer(tokenizer, folder)
+        with _writing(out):
+            _save(llama, tokenizer, folder)
 
 
 def export_gguf(
@@ -69,7 +72,6 @@ def export_gguf(
     with (
         new_file(out.with_suffix(".Modelfile"), overwrite) as modelfile,
         new_file(out, overwrite) as file,
-        gguf_writer(file) as writer,
     ):
         model, tokenizer = load(source, "cpu")
         config = llama_config(model)
@@ -77,16 +79,27 @@ def export_gguf(
         weights = dict(llama_weights(model))
         embedding = "model.embed_tokens.weight"
         weights[embedding], weights["lm_head.weight"] = with_twins(weights[embedding], tokenizer)
-        writer.add_name(out.stem)
-        add_network(writer, config, weights, precision)
-        add_vocabulary(writer, tokenizer, config.vocab_size)
+        with _writing(out), gguf_writer(file) as writer:
+            writer.add_name(out.stem)
+            add_network(writer, config, weights, precision)
+            add_vocabulary(writer, tokenizer, config.vocab_size)
         text = MODELFILE.substitute(name=out.name, context=config.max_position_embeddings)
         modelfile.write_text(text, encoding="utf-8", newline="\n")
 
 
-def _save_tokenizer(tokenizer: Any, folder: Path) -> None:
+def _save(model: Any, tokenizer: Any, folder: Path) -> None:
+    model.save_pretrained(folder)
     tokenizer.init_kwargs.pop("auto_map", None)  # the source's may name code that is not ours
     tokenizer.save_pretrained(folder)
+
+
+@contextmanager
+def _writing(out: str | Path) -> Iterator[None]:
+    """On a full disk, safetensors raises an error of its own, and NumPy gives only two counts."""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise OSError(f"could not write {out}; is the disk full? ({error})") from error
 
 
 def _require_our_tokenizer(tokenizer: Any) -> None:

@@ -80,12 +80,12 @@ def push(
 
 
 def prove_it_runs(folder: Path) -> None:
-    """Run the card's example as a stranger would: with no cached code and no `sai` package."""
+    """Run the card's example with no cached code, no `sai` package and no optional Numba."""
     script = example(folder, str(folder), new_tokens=4)
     with TemporaryDirectory() as empty:
         result = subprocess.run(
             [sys.executable, "-X", "utf8", "-"],
-            input=f"import sys; sys.modules['sai'] = None\n{script}",
+            input=f"import sys; sys.modules.update(sai=None, numba=None)\n{script}",
             cwd=empty,
             env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_MODULES_CACHE": empty},
             capture_output=True,
@@ -121,7 +121,10 @@ def _check_repository(api: HfApi, repo_id: str, public: bool, overwrite: bool) -
 @contextmanager
 def _hub_errors(api: HfApi, repo_id: str) -> Iterator[None]:
     try:
-        yield
+        try:
+            yield
+        except RuntimeError as error:  # how the client wraps the failure of a large file
+            raise error.__cause__ or error from None
     except HfHubHTTPError as error:
         status = error.response.status_code
         if status == 401:

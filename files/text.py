@@ -1,16 +1,16 @@
 """Line-by-line readers for UTF-8 files, with errors that name the file and the line."""
 
 import gzip
-import io
 import json
 import os
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any, TextIO
+from contextlib import nullcontext
+from typing import Any
 
-MAX_LINE_CHARACTERS = 64_000_000
+MAX_LINE_BYTES = 64_000_000
+MAX_LINE_CHARACTERS = MAX_LINE_BYTES
 
 
 def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
@@ -18,22 +18,20 @@ def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
 
     `path` is a text file, a `.gz` of one, or `-` for standard input.
     """
-    name = display_name(path)
-    number = 0
+    name, number = display_name(path), 1
+    opener: Any = gzip.open if name.lower().endswith(".gz") else open
     try:
-        with _open(os.fspath(path)) as stream:
-            while line := stream.readline(MAX_LINE_CHARACTERS + 1):
-                number += 1
-                line = line.removesuffix("\n")
-                if len(line) > MAX_LINE_CHARACTERS:
-                    raise ValueError(
-                        f"{name}, line {number}: longer than {MAX_LINE_CHARACTERS:,} characters"
-                    )
-                if not _is_text(line):
-                    raise ValueError(f"{name}, line {number}: not UTF-8 text; save it as UTF-8")
-                yield number, line.removeprefix("\ufeff")  # files joined by `cat` keep their BOMs
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else opener(path, "rb") as stream:
+            while data := stream.readline(MAX_LINE_BYTES + 1):
+                if len(data) > MAX_LINE_BYTES:
+                    raise ValueError(f"{name}, line {number}: longer than {MAX_LINE_BYTES:,} bytes")
+                for line in data.splitlines():  # a lone CR ends a line too
+                    yield number, line.decode("utf-8-sig")
+                    number += 1
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{name}, line {number}: not UTF-8 text; save it as UTF-8") from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"{name}, line {number + 1}: damaged gzip data ({error})") from error
+        raise ValueError(f"{name}, line {number}: damaged gzip data ({error})") from error
 
 
 def read_json_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, Any]]:
@@ -54,22 +52,3 @@ def read_json_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, Any]]:
 def display_name(path: str | os.PathLike[str]) -> str:
     """What error messages call this input."""
     return "standard input" if os.fspath(path) == "-" else os.fspath(path)
-
-
-@contextmanager
-def _open(path: str) -> Iterator[TextIO]:
-    opener: Any = gzip.open if path.lower().endswith(".gz") else open
-    with nullcontext(sys.stdin.buffer) if path == "-" else opener(path, "rb") as raw:
-        # Bad bytes pass as surrogates: a strict decoder would fail a block ahead of their line.
-        stream = io.TextIOWrapper(raw, encoding="utf-8", errors="surrogateescape")
-        try:
-            yield stream
-        finally:
-            stream.detach()  # standard input stays open
-
-
-def _is_text(line: str) -> bool:
-    try:
-        return b"\0" not in line.encode()
-    except UnicodeEncodeError:
-        return False

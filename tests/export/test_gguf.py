@@ -1,0 +1,100 @@
+"""GGUF files, judged by the real llama.cpp."""
+
+import gguf
+import pytest
+import torch
+from export_texts import CHATS, FORGED_CHAT, PASSAGES, shuffled_passages
+from llama_server import chat_ids, llama_server, text_ids
+from models import tiny_model
+from requirements import require_program
+
+import sai
+from sai.cli import main
+
+GREEDY = {"temperature": 0, "return_tokens": True}
+
+
+def export(source, folder, *options):
+    file = folder / "model.gguf"
+    words = ["export", "--format", "gguf", "--model", str(source), "--out", str(file), *options]
+    assert main(words) == 0
+    return file
+
+
+def serve(file):
+    require_program("llama-server")
+    return llama_server(file)
+
+
+@pytest.fixture(scope="module")
+def post(tmp_path_factory):
+    with serve(export(sai.STARTER, tmp_path_factory.mktemp("gguf"))) as post:
+        yield post
+
+
+def test_ids_of_text(post, tokenizer):
+    for text in PASSAGES + shuffled_passages(200):
+        assert text_ids(post, text) == tokenizer.encode(text), text
+
+
+def test_ids_of_every_character_of_the_common_scripts(post, tokenizer):
+    blocks = [(1, 0x250), (0x400, 0x500), (0x1E00, 0x1F00), (0x2010, 0x20D0), (0x4E00, 0x4F00)]
+    for start, end in blocks:
+        text = " ".join(f"a{chr(point)}" for point in range(start, end))
+        assert text_ids(post, text) == tokenizer.encode(text)
+
+
+@pytest.mark.parametrize("chat", CHATS)
+def test_ids_of_chats(post, tokenizer, chat):
+    assert chat_ids(post, chat) == tokenizer.encode_chat(chat, add_generation_prompt=True)[0]
+
+
+def test_special_tokens_in_a_message_stay_text(post):
+    assert [token for token in chat_ids(post, FORGED_CHAT) if token < 5] == [1, 3, 4, 3]
+
+
+@pytest.mark.parametrize("question", ["Hà Nội là gì?", "Sông Hồng ở đâu?\nTrả lời NGẮN."])
+def test_starter_writes_our_greedy_text(post, starter, tokenizer, question):
+    messages = [{"role": "user", "content": question}]
+    reply = post("/v1/chat/completions", messages=messages, temperature=0, max_tokens=30)
+    ours = starter.generate(
+        question, tokenizer, max_new_tokens=30, beam_size=1, penalty=1.0, no_repeat_ngram=0
+    )
+    assert reply["choices"][0]["message"]["content"].strip() == ours.strip() != ""
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("precision", "tolerance"), [("f16", 0.01), ("q8_0", 0.15)])
+def test_log_probabilities(checkpoint, tmp_path, precision, tolerance):
+    model, tokenizer = sai.load(checkpoint, "cpu")
+    file = export(checkpoint, tmp_path, "--precision", precision)
+    types = {tensor.tensor_type.name for tensor in gguf.GGUFReader(file).tensors}
+    assert types == {precision.upper(), "F32"}
+
+    ours = model(torch.tensor([tokenizer.encode(PASSAGES[3])])).logits[0, -1].log_softmax(-1)
+    with serve(file) as post:
+        reply = post("/completion", prompt=PASSAGES[3], n_predict=1, n_probs=20, **GREEDY)
+    best = reply["completion_probabilities"][0]["top_logprobs"]
+    gaps = torch.tensor([item["logprob"] - ours[item["id"]] for item in best if item["id"] < 1e4])
+    assert len(gaps) > 15
+    assert (gaps - gaps.mean()).abs().max() < tolerance
+
+
+def test_bytes_are_written_and_an_answer_stops(tmp_path, tokenizer):
+    """A model that maps each id to the next one of a script: a newline, an emoji, <|im_end|>."""
+    script = [*tokenizer.encode_text("a\n😀"), 4]
+    model = tiny_model(num_layers=1, ff_dim=40, vocab_size=10_016).requires_grad_(False)
+    block = model.blocks[0]
+    for parameter in model.parameters():
+        parameter.fill_(1.0 if parameter.ndim == 1 else 0.0)
+    for step, token in enumerate(script):
+        model.embed.weight[token, step] = 1.0
+        block.ffn.gate_up.weight[[step, 40 + step], step] = 1.0
+        block.ffn.down.weight[step + 1, step] = 1.0
+    model.save_pretrained(tmp_path / "source")
+    tokenizer.save_pretrained(tmp_path / "source")
+
+    # In q8_0, rows of 40 values do not fill blocks of 32.
+    with serve(export(tmp_path / "source", tmp_path, "--precision", "q8_0")) as post:
+        reply = post("/completion", prompt="A", n_predict=20, **GREEDY)
+    assert (reply["content"], reply["stop_type"]) == ("\n😀", "eos")
