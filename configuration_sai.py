@@ -4,6 +4,8 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
+from .checkpoint import StagedSaving
+
 PRESETS = {
     "35M": {"d_model": 512, "num_heads": 8, "num_kv_heads": 8, "num_layers": 8, "ff_dim": 2048},
     "100M": {"d_model": 768, "num_heads": 12, "num_kv_heads": 6, "num_layers": 12, "ff_dim": 3072},
@@ -12,7 +14,7 @@ PRESETS = {
 }
 
 
-class SAIConfig(PreTrainedConfig):
+class SAIConfig(StagedSaving, PreTrainedConfig):
     """The defaults are the 35M preset. Transformers' usual names work as aliases."""
 
     model_type = "SAI"

@@ -62,7 +62,10 @@ class KVBuffer:
         device: torch.device,
     ) -> None:
         self.layers = [
-            [torch.empty(prompts, n, slots, width, dtype=dtype, device=device) for n, width in parts]
+            [
+                torch.empty(prompts, n, slots, width, dtype=dtype, device=device)
+                for n, width in parts
+            ]
             for parts in shapes
         ]
         self.parts = [part for layer in self.layers for part in layer]
@@ -70,11 +73,13 @@ class KVBuffer:
         self.device = device
         self.lengths = np.zeros(prompts, np.int64)
         self.visible = np.zeros((prompts, 1, 0), bool)  # [prompts, beams, slots in use]
+        self._written = np.zeros(prompts, np.int64)  # no slot below this holds stray memory
         self._cleared = 0
 
     def place_prompts(self, prompts: int, start: int, stop: int) -> Placement:
         """Place tokens `start` to `stop` of the first `prompts` prompts, each at its position."""
         positions = np.tile(np.arange(start, stop), (prompts, 1))
+        self._written[:prompts] = stop
         return Placement(positions, positions, np.arange(stop) <= positions[:, :, None])
 
     def begin(self, lengths: np.ndarray) -> None:
@@ -91,6 +96,7 @@ class KVBuffer:
         slots = visible.any(axis=1).argsort(kind="stable")[:, :beams]  # the first free ones
         visible[prompt, np.arange(beams), slots] = True
         self.visible = visible[:, :, : max(in_use, slots.max() + 1)]
+        self._written[:prompts] = np.maximum(self._written[:prompts], slots[:, -1] + 1)
         positions = self.lengths[:, None].repeat(beams, axis=1)
         self.lengths = self.lengths + 1
         return Placement(positions, slots, self.visible)
@@ -102,6 +108,7 @@ class KVBuffer:
             for part in self.parts:
                 part[target, :, :in_use] = part[order[target], :, :in_use]
         self.lengths, self.visible = self.lengths[order], self.visible[order]
+        self._written[: len(order)] = self._written[order]
 
     def window(self, positions: Tensor, slots: Tensor, visible: Tensor) -> Window:
         prompts, _, in_use = visible.shape
@@ -112,8 +119,12 @@ class KVBuffer:
         return Window(positions, visible[:, None], layers)
 
     def clear_up_to(self, slots: int) -> None:
-        """Zero slots before torch's attention first reads them: a masked NaN would still spread."""
-        if slots > self._cleared:
-            for part in self.parts:
-                part[:, :, self._cleared : slots + CLEARED_AT_ONCE] = 0
-            self._cleared = slots + CLEARED_AT_ONCE
+        """Zero unwritten slots before torch's attention reads them: a masked NaN still spreads."""
+        if slots <= self._cleared or len(self._written) == 1:
+            return
+        start, stop = self._cleared, min(slots + CLEARED_AT_ONCE, self.capacity)
+        stray = torch.from_numpy(np.arange(start, stop) >= self._written[:, None])
+        stray = stray.to(self.device, non_blocking=True)[:, None, :, None]
+        for part in self.parts:
+            part[:, :, start:stop].masked_fill_(stray, 0)
+        self._cleared = stop

@@ -1,6 +1,7 @@
 """The `sai` command. Each command imports what it needs only when it runs."""
 
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -37,6 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, (module, function) in COMMANDS.items():
         app.command(name)(getattr(import_module(f".{module}", __name__), function))
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if arguments is None:  # as a program, clean up after `kill` as after Ctrl-C
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return app(words, prog_name="sai", standalone_mode=False) or 0
     except (KeyboardInterrupt, typer.Abort):

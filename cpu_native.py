@@ -1,0 +1,226 @@
+"""Compile kernels for their operands, and run a list of calls on several threads, outside Python.
+
+Threads claim tasks one by one, and none is ever waited for unless it holds a task. So a core
+that another program has taken costs its share of the work and no more.
+"""
+
+import hashlib
+import inspect
+import struct
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+
+from .cpu_simd import BFLOAT16, FLOAT16, I64, Matrix, cgutils, generated, intrinsic, ir, numba
+
+Operand = torch.Tensor | int | float
+
+ITEM_TYPES = {
+    torch.float32: numba.float32,
+    torch.float16: FLOAT16,
+    torch.bfloat16: BFLOAT16,
+    torch.int64: numba.int64,
+    torch.int16: numba.int16,
+    torch.int8: numba.int8,
+    torch.bool: numba.uint8,
+}
+OPTIONS = {
+    "error_model": "numpy",
+    "fastmath": {"nnan", "nsz", "arcp", "contract", "reassoc"},
+    "_nrt": False,  # kernels allocate nothing
+}
+CLAIMED, FINISHED, RELEASED, FAILED = range(4)  # counts of tasks; each has its own cache line
+IDLE_TURNS = 100_000  # about a millisecond: enough to bridge the search between two steps
+
+
+class Unsupported(Exception):
+    """No kernel can do this, so torch must."""
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Mark a kernel, or a piece of one. It is compiled when first used, and cached on disk."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(
+        function
+    )
+
+
+class Call:
+    """A kernel bound to its operands, which must outlive it. Their last axis is contiguous."""
+
+    def __init__(self, function: Any, tasks: int, operands: Sequence[Operand]) -> None:
+        kinds: list[Any] = []
+        words: list[int] = []
+        for operand in operands:
+            if isinstance(operand, torch.Tensor):
+                shape, strides = operand.shape, operand.stride()
+                if operand.dtype not in ITEM_TYPES or (strides[-1] != 1 and shape[-1] > 1):
+                    raise Unsupported(f"a tensor of {operand.dtype} with strides {strides}")
+                kinds.append((operand.dtype, len(shape)))
+                size = operand.element_size()
+                words += [operand.data_ptr(), *shape, *(size * step for step in strides[:-1])]
+            else:
+                kinds.append(type(operand))
+                bits = struct.pack("d" if isinstance(operand, float) else "q", operand)
+                words += struct.unpack("q", bits)
+        self.tasks = tasks
+        self.compiled = compile_kernel(function, tuple(kinds))
+        self.words = np.array(words, np.int64)
+        self.operands_address = self.words.ctypes.data
+
+
+class Program:
+    """Calls that run in order, the tasks of each one in parallel."""
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self._calls = calls
+        self._table = torch.tensor(
+            [
+                (call.compiled.address, task, call.tasks, call.operands_address)
+                for call in calls
+                for task in range(call.tasks)
+            ]
+        )
+        self._counts = np.zeros((4, 16), np.int64)
+        self._work = Call(work, 1, [self._table, torch.from_numpy(self._counts)])
+        self._helpers: list[Future[None]] = []
+
+    def run(self, pool: Executor, helpers: int) -> None:
+        self._counts[RELEASED, 0] = self._counts[FINISHED, 0] + len(self._table)
+        self._helpers = [helper for helper in self._helpers if not helper.done()]
+        self._helpers += [pool.submit(self._join, 1) for _ in range(len(self._helpers), helpers)]
+        self._join(0)
+        if self._counts[FAILED, 0]:
+            raise RuntimeError("a CPU kernel failed")
+
+    def dismiss(self) -> None:
+        """Send the helpers away, and wait until none touches the operands."""
+        self._counts[RELEASED, 0] = 0
+        for helper in self._helpers:
+            helper.result()
+
+    def _join(self, thread: int) -> None:
+        while True:
+            self._work.compiled.ctypes(thread, 1, self._work.operands_address)  # frees the GIL
+            if self._counts[FINISHED, 0] >= self._counts[RELEASED, 0]:
+                return
+            time.sleep(1e-5)  # the task that we wait for may need this core
+
+
+@kernel
+def work(thread: int, _: int, table: np.ndarray, counts: np.ndarray) -> None:
+    """Run tasks until idle for long. Thread 0 returns as soon as all are done."""
+    idle = 0
+    while idle < IDLE_TURNS:
+        ticket, finished = read((counts, CLAIMED)), read((counts, FINISHED))
+        released = read((counts, RELEASED))
+        if finished >= released and (thread == 0 or released == 0):
+            return
+        row = ticket % len(table)
+        earlier_calls_done = finished >= ticket - table[row, 1]
+        if ticket < released and earlier_calls_done and claim((counts, ticket)):
+            if not call((table[row, 0], table[row, 1], table[row, 2], table[row, 3])):
+                counts[FAILED, 0] = 1
+            finish((counts,))
+            idle = 0
+        else:
+            rest((counts,))
+            idle += 1
+
+
+@generated(numba.int64)
+def read(builder: Any, counts: Matrix, which: Any) -> Any:
+    return builder.load_atomic(counts.at(which, I64(0)), "acquire", align=8)
+
+
+@generated(numba.boolean)
+def claim(builder: Any, counts: Matrix, ticket: Any) -> Any:
+    claimed = counts.at(I64(CLAIMED), I64(0))
+    outcome = builder.cmpxchg(claimed, ticket, builder.add(ticket, I64(1)), "seq_cst")
+    return builder.extract_value(outcome, 1)
+
+
+@generated(numba.int64)
+def finish(builder: Any, counts: Matrix) -> Any:
+    return builder.atomic_rmw("add", counts.at(I64(FINISHED), I64(0)), I64(1), "seq_cst")
+
+
+@generated(numba.void)
+def rest(builder: Any, _: Matrix) -> None:
+    builder.fence("seq_cst")  # a portable brake, which leaves the core to its other hyperthread
+
+
+@generated(numba.int64)
+def call(builder: Any, address: Any, *arguments: Any) -> Any:
+    function = builder.inttoptr(address, ir.FunctionType(I64, [I64] * 3).as_pointer())
+    return builder.call(function, arguments)
+
+
+@intrinsic
+def unpack(_: Any, address: Any, kinds: Any) -> Any:
+    """The operands that `Call` wrote at `address`, as a tuple of Numba values."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = builder.inttoptr(arguments[0], I64.as_pointer())
+        words = (builder.load(builder.gep(start, [I64(i)])) for i in range(1000))
+        values = []
+        for kind in signature.return_type:
+            if isinstance(kind, numba.types.Array):
+                array = context.make_array(kind)(context, builder)
+                size = I64(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+                data = builder.inttoptr(next(words), array.data.type)
+                shape = [next(words) for _ in range(kind.ndim)]
+                strides = [*(next(words) for _ in range(kind.ndim - 1)), size]
+                context.populate_array(
+                    array, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None
+                )
+                values.append(array._getvalue())
+            elif kind == numba.float32:
+                number = builder.bitcast(next(words), ir.DoubleType())
+                values.append(builder.fptrunc(number, ir.FloatType()))
+            else:
+                values.append(next(words))
+        return context.make_tuple(builder, signature.return_type, values)
+
+    return kinds.instance_type(address, kinds), generate
+
+
+BODY: Any = None  # these two stand for a kernel and its operands' types; see `compile_kernel`
+KINDS: Any = None
+
+
+def _entry(task: int, tasks: int, operands: int) -> int:
+    BODY(task, tasks, *unpack(operands, KINDS))
+    return 1  # an exception, such as a failed bounds check, makes this 0
+
+
+@cache
+def compile_kernel(function: Any, kinds: tuple[Any, ...]) -> Any:
+    scalars = {int: numba.int64, float: numba.float32}
+    types = [
+        scalars.get(kind) or numba.types.Array(ITEM_TYPES[kind[0]], kind[1], "A") for kind in kinds
+    ]
+    # Numba caches by name, and does not see globals or other files; so the name tells of both.
+    entry = FunctionType(
+        _entry.__code__, globals() | {"BODY": function, "KINDS": numba.types.Tuple(types)}
+    )
+    source = _source_digest(inspect.getfile(function.py_func))
+    identity = repr((__name__, kinds, numba.config.BOUNDSCHECK, source))
+    entry.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+    signature = "int64(int64, int64, int64)"
+    try:
+        return numba.cfunc(signature, cache=True, **OPTIONS)(entry)
+    except (RuntimeError, OSError):  # no folder can take the cache
+        return numba.cfunc(signature, **OPTIONS)(entry)
+
+
+@cache
+def _source_digest(kernel_file: str) -> str:
+    files = [*sorted(Path(__file__).parent.glob("cpu_*.py")), Path(kernel_file)]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -1,0 +1,195 @@
+"""Feed a batch of prompts and their beams through a network: token ids in, logits out."""
+
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .kv_buffer import KVBuffer, Placement, Window
+from .operators import PlainDecoding
+
+PREFILL_TOKENS = 320  # in one pass: enough to keep the cores busy, few enough to stay in cache
+SHORTEST_STRETCH = 16
+
+Pass = Callable[[Tensor, Window], Tensor | None]  # a network's `prefill` or `decode_step`
+
+
+class PromptCache:
+    """Remembers a prompt's keys and values, so that the next turn of a chat starts from them.
+
+    It serves one model, and one call at a time.
+    """
+
+    def __init__(self) -> None:
+        self._ids: Sequence[int] = []
+        self._parts: list[Tensor] = []
+        self._weights: list[tuple[int, int]] = []
+
+    def restore(self, model: nn.Module, ids: Sequence[int], buffer: KVBuffer) -> int:
+        """Copy in the longest remembered start of `ids`, and return its length."""
+        if self._weights != _weight_versions(model):
+            return 0
+        differences = (i for i, (a, b) in enumerate(zip(ids, self._ids, strict=False)) if a != b)
+        shared = next(differences, min(len(ids), len(self._ids)))
+        for part, remembered in zip(buffer.parts, self._parts, strict=True):
+            part[:, :, :shared] = remembered[:, :, :shared]
+        return shared
+
+    def remember(self, model: nn.Module, ids: Sequence[int], buffer: KVBuffer) -> None:
+        self._ids, self._parts, self._weights = ids, buffer.parts, _weight_versions(model)
+
+
+def _weight_versions(model: nn.Module) -> list[tuple[int, int]]:
+    return [(p.data_ptr(), 0 if p.is_inference() else p._version) for p in model.parameters()]
+
+
+class Decoder:
+    """One call's decoding state. `model` offers `init_cache`, `prefill` and `decode_step`.
+
+    Call `start`, then `step` for each further token, then `close`. The logits, [prompts, beams,
+    vocab], may be changed in place and last until the next call. Long prompts should come first.
+    """
+
+    def __init__(
+        self, model: Any, prompts: Sequence[Sequence[int]], beams: int, new_tokens: int
+    ) -> None:
+        self.model, self.prompts = model, prompts
+        dtype, self._tape_class = _choose_operators(model)
+        slots = max(map(len, prompts)) + beams * (new_tokens - 1)
+        with torch.inference_mode():
+            self.buffer: KVBuffer = model.init_cache(len(prompts), slots, dtype)
+        self._threads = torch.get_num_threads()
+        self._pool = ThreadPoolExecutor(max(1, self._threads - 1), "sai-kernels")
+        self._replay: Replay | None = None
+
+    @torch.inference_mode()
+    def start(self, cache: PromptCache | None = None) -> np.ndarray:
+        """Read the prompts; return the logits of each one's first new token, as a single beam."""
+        if cache and len(self.prompts) > 1:
+            raise ValueError("prompt_cache takes one prompt, not a batch")
+        # The last token goes through `decode_step`, so prefill never needs the head.
+        heads = [prompt[:-1] for prompt in self.prompts]
+        self._prefill(heads, cache.restore(self.model, heads[0], self.buffer) if cache else 0)
+        if cache:
+            cache.remember(self.model, heads[0], self.buffer)
+        self.buffer.begin(np.array([len(head) for head in heads]))
+        last = np.array([prompt[-1:] for prompt in self.prompts])
+        return self.step(last, np.zeros_like(last))
+
+    def step(self, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
+        """Let beam i of each prompt be beam `parents[prompt, i]` followed by `tokens[prompt, i]`."""
+        return self._run(self.model.decode_step, tokens, self.buffer.place_beams(parents))
+
+    @torch.inference_mode()
+    def keep(self, wanted: np.ndarray) -> np.ndarray:
+        """Drop the prompts where `wanted` is false. Returns the old row of each one that is left."""
+        order = np.arange(wanted.sum())
+        order[~wanted[: len(order)]] = len(order) + np.flatnonzero(wanted[len(order) :])
+        self.buffer.keep(order)
+        return order
+
+    def close(self) -> None:
+        self._drop_replay()
+        self._pool.shutdown()
+
+    def _prefill(self, prompts: Sequence[Sequence[int]], start: int) -> None:
+        lengths = np.array([len(prompt) for prompt in prompts])
+        tokens = np.zeros((len(prompts), lengths.max()), np.int64)
+        tokens[np.arange(lengths.max()) < lengths[:, None]] = np.concatenate(prompts)
+        while len(unread := np.flatnonzero(lengths > start)):
+            count = unread[-1] + 1
+            useful = max(SHORTEST_STRETCH, lengths[unread].min() - start)  # the rest is padding
+            stop = min(start + min(useful, max(5, PREFILL_TOKENS // count)), lengths.max())
+            placement = self.buffer.place_prompts(count, start, stop)
+            self._run(self.model.prefill, tokens[:count, start:stop], placement)
+            start = stop
+
+    def _run(self, run: Pass, tokens: np.ndarray, placement: Placement) -> Any:
+        if self._tape_class and not (self._replay and self._replay.fits(run, tokens)):
+            self._record(run, tokens.shape)
+        if self._replay:
+            return self._replay(tokens, placement, self._pool, self._threads - 1)
+        with torch.inference_mode():
+            self.buffer.clear_up_to(placement.visible.shape[2])
+            ids, *places = (
+                torch.from_numpy(array).to(self.buffer.device, non_blocking=True)
+                for array in (tokens, *placement)
+            )
+            window = self.buffer.window(*places)
+            with PlainDecoding():
+                logits = run(ids, window)
+            return None if logits is None else logits.float().cpu().numpy()
+
+    def _record(self, run: Pass, shape: tuple[int, ...]) -> None:
+        from .cpu_native import Unsupported
+
+        self._drop_replay()
+        try:
+            self._replay = Replay(self._tape_class, run, shape, self.buffer, self._threads)
+        except Unsupported as error:
+            logging.getLogger(__name__).info("decoding with torch: no kernel for %s", error)
+            self._tape_class = None
+
+    def _drop_replay(self) -> None:
+        if self._replay:
+            self._replay.program.dismiss()
+            self._replay = None
+
+
+class Replay:
+    """One pass over tokens of a fixed shape, recorded as kernel calls."""
+
+    @torch.inference_mode()
+    def __init__(
+        self, tape_class: Any, run: Pass, shape: tuple[int, ...], buffer: KVBuffer, threads: int
+    ) -> None:
+        self.run = run
+        self.tokens, self.positions, self.slots = (np.zeros(shape, np.int64) for _ in range(3))
+        self.visible = np.zeros((*shape, buffer.capacity), bool)
+        tokens, *places = map(
+            torch.from_numpy, (self.tokens, self.positions, self.slots, self.visible)
+        )
+        window = buffer.window(*places)
+        self.tape = tape_class([tokens, *places, *buffer.parts], threads)
+        self.program, logits = self.tape.record(lambda: run(tokens, window))
+        self.logits = None if logits is None else logits.numpy()
+
+    def fits(self, run: Pass, tokens: np.ndarray) -> bool:
+        return run == self.run and tokens.shape == self.tokens.shape
+
+    def __call__(self, tokens: np.ndarray, placement: Placement, pool: Any, helpers: int) -> Any:
+        self.tokens[:], self.positions[:], self.slots[:] = tokens, *placement[:2]
+        self.visible[:, :, : placement.visible.shape[2]] = placement.visible
+        self.program.run(pool, helpers)
+        return self.logits
+
+
+def describe_operators(model: nn.Module) -> str:
+    if _choose_operators(model)[1] is None:
+        return "PyTorch"
+    return f"Numba kernels on {torch.get_num_threads()} threads"
+
+
+def _choose_operators(model: nn.Module) -> tuple[torch.dtype, Any]:
+    """The type of the keys and values, and the `Tape` class if the CPU kernels can be used."""
+    parameters = list(model.parameters())
+    devices = sorted({str(parameter.device) for parameter in parameters})
+    if len(devices) > 1 or devices == ["meta"]:
+        raise ValueError(
+            f"the model's weights are on {' and '.join(devices)}, and generating needs them all "
+            "on one real device; load it without device_map and call .to(device)"
+        )
+    dtype = parameters[0].dtype
+    # A replay would skip hooks, which expect to see every pass.
+    hooked = any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+    if devices != ["cpu"] or hooked or dtype == torch.float64:
+        return dtype, None
+    try:
+        from .cpu_tape import Tape
+    except ImportError:
+        return dtype, None
+    return torch.float32, Tape

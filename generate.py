@@ -1,0 +1,226 @@
+"""Text in, text out: questions and chats become ids for the search, and its ids become answers."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .checkpoint import check_tokenizer
+from .decoder import PromptCache
+from .options import SearchOptions
+from .prompt import Prompt, build_input
+from .search import Hypothesis, Rules, Search
+
+__all__ = ["Alternative", "Answer", "TextSearch", "build_input", "generate", "stream"]
+
+SAI_STOP_IDS = (2, 4)  # [EOS], <|im_end|>
+SAI_NEVER_IDS = (0, 1, 3)  # [UNK], [BOS], <|im_start|>
+BATCH_BEAMS = 80  # a wider batch is no faster on a CPU
+BATCH_SLOTS = 32_768  # bounds the KV buffer
+UNFINISHED_CHARACTER = "\ufffd"
+
+
+@dataclass(frozen=True)
+class Alternative:
+    text: str
+    token_ids: list[int]  # with the stop token
+    score: float
+    finish_reason: str  # "stop" for a stop token or string, else "length"
+
+
+@dataclass(frozen=True)
+class Answer(Alternative):
+    prompt_tokens: int
+    completion_tokens: int
+    best: tuple[Alternative, ...]  # one a beam, starting with this answer
+
+
+def generate(
+    model: Any,
+    prompt: Prompt | Sequence[Prompt],
+    tokenizer: Any,
+    *values: Any,
+    system: str | None = None,
+    details: bool = False,
+    prompt_cache: PromptCache | None = None,
+    **settings: Any,
+) -> Any:
+    """Answer a question or a chat, or each of a list of them. `settings` are `SearchOptions`."""
+    options = SearchOptions.read(*values, **settings)
+    many = isinstance(prompt, list | tuple) and bool(prompt) and not isinstance(prompt[0], Mapping)
+    questions: Any = prompt if many else [prompt]
+    prompts = [fit_prompt(model, each, tokenizer, options, system) for each in questions]
+    answers: dict[int, Answer] = {}
+    for batch in batches(prompts, options):
+        search = TextSearch(model, tokenizer, [prompts[i] for i in batch], options, prompt_cache)
+        search.run()
+        answers |= {index: search.answer(place) for place, index in enumerate(batch)}
+    results = [answers[i] if details else answers[i].text for i in range(len(prompts))]
+    return results if many else results[0]
+
+
+def stream(
+    model: Any,
+    prompt: Prompt,
+    tokenizer: Any,
+    *values: Any,
+    system: str | None = None,
+    prompt_cache: PromptCache | None = None,
+    **settings: Any,
+) -> Iterator[str]:
+    """Pieces of text that join to what `generate` returns. Bad input raises at once."""
+    options = SearchOptions.read(*values, **settings)
+    ids = fit_prompt(model, prompt, tokenizer, options, system)
+    search = TextSearch(model, tokenizer, [ids], options, prompt_cache)
+    return (piece for _ in search if (piece := search.new_text(0)))
+
+
+def fit_prompt(
+    model: Any, prompt: Prompt, tokenizer: Any, options: SearchOptions, system: str | None = None
+) -> list[int]:
+    """A prompt's ids. Old turns make way for the answer, up to half of the context."""
+    if not hasattr(tokenizer, "apply_chat_template"):
+        raise ValueError("a text prompt needs its tokenizer: generate(prompt, tokenizer, ...)")
+    check_tokenizer(tokenizer, model.config.vocab_size)
+    context = model.config.max_position_embeddings
+    room = min(options.max_new_tokens, context // 2)
+    return build_input(prompt, tokenizer, system, context, room)
+
+
+def batches(prompts: Sequence[Sequence[int]], options: SearchOptions) -> Iterator[list[int]]:
+    """The prompts' indexes, in groups of similar length that are worth decoding together."""
+    waiting = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
+    start = 0
+    while start < len(waiting):
+        slots = len(prompts[waiting[start]]) + options.beams * min(options.max_new_tokens, 1024)
+        size = max(1, min(BATCH_BEAMS // options.beams, BATCH_SLOTS // slots))
+        yield waiting[start : start + size]
+        start += size
+
+
+class TextSearch(Search):
+    """A search under the rules for text, whose progress can be read as text.
+
+    Without `trim`, answers keep their outer spaces, as the continuation of a text should.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        prompts: Sequence[Sequence[int]],
+        options: SearchOptions,
+        cache: PromptCache | None = None,
+        seeds: Sequence[int | None] | None = None,
+        trim: bool = True,
+    ) -> None:
+        self.tokenizer, self.trim = tokenizer, trim
+        self.stops = stops_as_written(tokenizer, options.stop)
+        self._sent = [(0, 0)] * len(prompts)  # the ids and the characters that `new_text` has seen
+        stop_ids, never_ids = _special_ids(model, tokenizer)
+        allowed = options.allowed_tokens
+        rules = Rules(
+            stop_ids=stop_ids,
+            never_ids=never_ids,
+            exempt=_numbers_and_bytes(tokenizer),
+            allowed=(lambda _, ids: allowed(ids)) if allowed else None,
+            completes_stop=stop_detector(tokenizer, self.stops),
+        )
+        super().__init__(model, prompts, options, rules, cache, seeds)
+
+    def answer(self, prompt: int) -> Answer:
+        """The answer to a prompt that is in `results`."""
+        best = tuple(map(self._alternative, self.results[prompt]))
+        return Answer(
+            **vars(best[0]),
+            prompt_tokens=len(self.prompts[prompt]),
+            completion_tokens=len(best[0].token_ids),
+            best=best,
+        )
+
+    def new_text(self, prompt: int) -> str:
+        """The text that has become certain since the last call."""
+        ids, (seen, sent) = self.settled(prompt), self._sent[prompt]
+        done = prompt in self.results
+        if len(ids) == seen and not done:
+            return ""
+        text, _ = self._text(ids, done)
+        self._sent[prompt] = len(ids), max(sent, len(text))
+        return text[sent:]
+
+    def _alternative(self, hypothesis: Hypothesis) -> Alternative:
+        text, stopped = self._text(hypothesis.ids, done=True)
+        return Alternative(text, hypothesis.ids, hypothesis.score, "stop" if stopped else "length")
+
+    def _text(self, ids: list[int], done: bool) -> tuple[str, bool]:
+        """The text before any stop, and whether there was one."""
+        stop_token = bool(ids) and ids[-1] in self.rules.stop_ids
+        text = decode(self.tokenizer, ids[:-1] if stop_token else ids)
+        ends = [text.index(stop) for stop in self.stops if stop in text]
+        stopped = stop_token or bool(ends)
+        if not done:  # hold back what may yet turn out to start a stop string
+            ends += [
+                len(text) - size
+                for stop in self.stops
+                for size in range(1, len(stop))
+                if text.endswith(stop[:size])
+            ]
+        text = text[: min(ends, default=None)]
+        return text.strip() if self.trim else text, stopped
+
+
+def decode(tokenizer: Any, ids: list[int]) -> str:
+    text = tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    return text.rstrip(UNFINISHED_CHARACTER)
+
+
+def is_sai(tokenizer: Any) -> bool:
+    return hasattr(tokenizer, "encode_chat")  # remote code loads its class as another package
+
+
+def stops_as_written(tokenizer: Any, stops: Sequence[str]) -> list[str]:
+    """SAI writes only lower-case, composed text, so that is how it would write a stop string."""
+    if not is_sai(tokenizer):
+        return list(stops)
+    written = (decode(tokenizer, tokenizer.encode_text(stop)).removeprefix(" ") for stop in stops)
+    return [stop for stop in written if stop]
+
+
+def stop_detector(
+    tokenizer: Any, stops: Sequence[str]
+) -> Callable[[list[int], list[int]], list[bool]] | None:
+    """A function that tells which of the `offers` would complete a stop string after `history`."""
+    if not stops:
+        return None
+    reach = max(len(stop.encode()) for stop in stops) + 1  # a token holds at least a byte
+
+    def completes_stop(history: list[int], offers: list[int]) -> list[bool]:
+        tail = history[-reach:]
+        known = len(decode(tokenizer, tail))
+        texts = (decode(tokenizer, [*tail, offer]) for offer in offers)
+        return [any(s in text[max(0, known - len(s) + 1) :] for s in stops) for text in texts]
+
+    return completes_stop
+
+
+def _special_ids(model: Any, tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The ids that end an answer, and those that never appear in one."""
+    size = model.config.vocab_size
+    if is_sai(tokenizer):
+        return list(SAI_STOP_IDS), [*SAI_NEVER_IDS, *range(len(tokenizer), size)]
+    configured = model.generation_config.eos_token_id
+    stop_ids = [*(configured if isinstance(configured, list) else [configured])]
+    return [token for token in (*stop_ids, tokenizer.eos_token_id) if token is not None], []
+
+
+def _numbers_and_bytes(tokenizer: Any) -> Callable[[np.ndarray], np.ndarray]:
+    """Years share digits and emoji share bytes, so these pieces must be free to repeat."""
+
+    @cache
+    def is_exempt(token: int) -> bool:
+        text = decode(tokenizer, [int(token)])  # part of a character decodes to nothing
+        return not text or UNFINISHED_CHARACTER in text or any(map(str.isdigit, text))
+
+    return np.vectorize(is_exempt, otypes=[bool])

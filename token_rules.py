@@ -1,0 +1,107 @@
+"""From a hypothesis's logits to the ids that it offers: the penalty, the bans and sampling.
+
+Everything works on all rows at once. A history is [rows, length] ids, padded on the left with
+at least one -1.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .options import SearchOptions
+
+LOOP_FACTOR = 4  # even exempt tokens may not repeat a run this many times the n-gram's length
+GROUP = 16
+
+
+def penalize(logits: np.ndarray, history: np.ndarray, penalty: float) -> None:
+    """Make every id of the history less likely, once."""
+    rows, columns = np.nonzero(history >= 0)
+    seen = rows, history[rows, columns]
+    old = logits[seen]
+    logits[seen] = np.where(old > 0, old / penalty, old * penalty)
+
+
+def log_sum_exp(logits: np.ndarray) -> np.ndarray:
+    top = logits.max(axis=1, keepdims=True)
+    if not np.isfinite(top).all():
+        raise ValueError(
+            "the model's logits are not finite: its weights are damaged, or overflow float16"
+        )
+    shifted = logits - top
+    return top + np.log(np.exp(shifted, out=shifted).sum(axis=1, keepdims=True))
+
+
+def repeated_ngrams(
+    history: np.ndarray, n: int, exempt: Callable[[np.ndarray], np.ndarray] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows, and the id in each, that would end an n-gram which the row already holds."""
+    length = history.shape[1]
+    # Only what followed an earlier copy of the last token can repeat anything.
+    before = history[:, :-1] == history[:, -1:] if n > 1 else history[:, 1:] >= 0
+    rows, at = np.nonzero(before)
+    if not len(rows):
+        return rows, at
+    back = np.arange(min(n * LOOP_FACTOR if exempt else n, length + 1))
+    runs = history[rows[:, None], np.maximum(at[:, None] + 1 - back, 0)]  # the last token first
+    same = runs[:, 1:] == history[rows[:, None], length - back[1:]]
+    banned = same[:, : n - 1].all(axis=1)
+    if exempt and banned.any():
+        banned[banned] = same[banned].all(axis=1) | ~exempt(runs[banned, :n]).any(axis=1)
+    return rows[banned], runs[banned, 0]
+
+
+def keep_only(logits: np.ndarray, ids: Sequence[int]) -> None:
+    """Ban all other ids from one row."""
+    allowed = np.array(ids, np.int64)
+    if ((allowed < 0) | (allowed >= len(logits))).any():
+        raise ValueError(f"allowed_tokens gave an id outside the vocabulary of {len(logits):,}")
+    kept = logits[allowed]
+    logits[:] = -np.inf
+    logits[allowed] = kept
+
+
+def largest(values: np.ndarray, count: int) -> np.ndarray:
+    """The columns of each row's `count` largest values, in no order."""
+    height, width = values.shape
+    if count == 1:
+        return values.argmax(axis=1)[:, None]
+    if count * GROUP * 4 > width:
+        return np.argsort(-values, kind="stable")[:, :count]
+    # They lie in the groups with the largest maxima, which are far cheaper to find.
+    groups, rest = divmod(width, GROUP)
+    maxima = values[:, : groups * GROUP].reshape(height, GROUP, groups).max(axis=1)
+    best = maxima.argpartition(-count)[:, -count:]
+    columns = (best[:, :, None] + groups * np.arange(GROUP)).reshape(height, -1)
+    if rest:
+        columns = np.hstack([columns, np.tile(np.arange(width - rest, width), (height, 1))])
+    rows = np.arange(height)[:, None]
+    return columns[rows, values[rows, columns].argpartition(-count)[:, -count:]]
+
+
+def draw(logits: np.ndarray, count: int, options: SearchOptions, clocks: np.ndarray) -> np.ndarray:
+    """Sample `count` different ids a row. Should too few be left, the others get logit -inf.
+
+    `clocks` holds an exponential variate for each id; the ids whose clock rings first win.
+    """
+    ids = np.broadcast_to(np.arange(logits.shape[1]), logits.shape)
+    rows = np.arange(len(logits))[:, None]
+    weights = logits - np.maximum(logits.max(axis=1, keepdims=True), -1e30)
+    if options.top_k:
+        ids = np.sort(largest(weights, options.top_k))
+        weights = weights[rows, ids]
+    weights = np.exp(weights / max(options.temperature or 1.0, 1e-6))
+    if options.top_p is not None and options.top_p < 1:
+        weights[weights < _least_of_nucleus(weights, options.top_p)] = 0
+    winners = largest(weights / (clocks[:, : weights.shape[1]] + 1e-30), count)
+    chosen = ids[rows, winners]
+    logits[rows, chosen] = np.where(weights[rows, winners] > 0, logits[rows, chosen], -np.inf)
+    return chosen
+
+
+def _least_of_nucleus(weights: np.ndarray, share: float) -> np.ndarray:
+    """The least weight among the fewest that make up `share` of their row."""
+    ranked = np.sort(weights)[:, ::-1]
+    sums = ranked.cumsum(axis=1)
+    last = (sums < share * sums[:, -1:]).sum(axis=1, keepdims=True)
+    return np.take_along_axis(ranked, last, axis=1)
