@@ -10,6 +10,9 @@ import typer
 
 # Command: the module and the function that hold it.
 COMMANDS: dict[str, tuple[str, str]] = {
+    "generate": ("generate", "generate"),
+    "chat": ("chat", "chat"),
+    "info": ("info", "info"),
     "tokenizer": ("train", "tokenizer"),
     "train": ("train", "train"),
     "finetune": ("train", "finetune"),

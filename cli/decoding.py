@@ -1,0 +1,61 @@
+"""What `sai generate` and `sai chat` share: the decoding options, and printing an answer."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Option
+
+from ..options import SearchOptions
+
+System = Annotated[str | None, Option(help="System text: an instruction before the question.")]
+
+# A field of SearchOptions, which holds the defaults and the checks: its type and its help.
+OPTIONS: dict[str, tuple[Any, str]] = {
+    "max_new_tokens": (int, "The longest answer, in tokens."),
+    "min_new_tokens": (int, "The shortest answer, in tokens."),
+    "beam_size": (int | None, "Beams; 1 is greedy. Default: 5, or 1 when sampling."),
+    "penalty": (float, "Repetition penalty; 1 turns it off."),
+    "no_repeat_ngram": (int, "Never repeat a run of this many tokens; 0 turns it off."),
+    "length_penalty": (float, "Higher values favour longer answers."),
+    "early_stop": (bool, "Stop once no live beam scores above the best finished one."),
+    "patience": (int, "Without --early-stop, stop after this many such steps in a row."),
+    "temperature": (float | None, "Sample at this temperature."),
+    "top_k": (int | None, "Sample among this many likeliest tokens."),
+    "top_p": (float | None, "Sample among the likeliest tokens that add up to this probability."),
+    "seed": (int | None, "Make sampling repeatable."),
+    "stop": (list[str] | None, "End the answer before this text. May be repeated."),
+}
+# A model can write any byte, and a terminal would obey these.
+_CONTROLS = dict.fromkeys({*range(0x20), *range(0x7F, 0xA0)} - {ord("\t"), ord("\n")})
+
+
+def with_decoding_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `OPTIONS` to a command, which gets them, checked, as the dictionary `settings`."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        settings = {name: arguments.pop(name) for name in OPTIONS}
+        SearchOptions(**settings)  # refuse a bad value before the model loads
+        command(**arguments, settings=settings)
+
+    parameters = dict(inspect.signature(command).parameters)
+    del parameters["settings"]
+    for name, (kind, text) in OPTIONS.items():
+        default = getattr(SearchOptions, name)
+        parameters[name] = inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None if default == () else default,
+            annotation=Annotated[kind, Option("--" + name.replace("_", "-"), help=text)],
+        )
+    run.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+    run.__annotations__ = {name: each.annotation for name, each in parameters.items()}
+    return run
+
+
+def show(text: str) -> None:
+    """Write to standard output at once."""
+    print(text.translate(_CONTROLS) if sys.stdout.isatty() else text, end="", flush=True)

@@ -1,0 +1,56 @@
+"""`sai info`: what a model is, and how it will run here."""
+
+import json
+from typing import Annotated, Any
+
+from typer import Option
+
+from .arguments import Device, Int8, Model, load_model
+
+# A fact: the setting that holds it, under the name that all families answer to.
+SHAPE = {
+    "layers": "num_hidden_layers",
+    "width": "hidden_size",
+    "heads": "num_attention_heads",
+    "kv_heads": "num_key_value_heads",
+    "feed_forward": "intermediate_size",
+    "vocabulary": "vocab_size",
+    "context": "max_position_embeddings",
+}
+
+
+def info(
+    model: Model = None,
+    device: Device = None,
+    int8: Int8 = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show a model's size and shape, and the device and operators that it will use."""
+    facts = _facts(load_model(model, device)[0], int8)
+    if as_json:
+        print(json.dumps(facts, ensure_ascii=False))
+        return
+    for name, value in facts.items():
+        print(f"{name.replace('_', ' '):14}{f'{value:,}' if isinstance(value, int) else value}")
+
+
+def _facts(network: Any, int8: bool) -> dict[str, Any]:
+    import torch
+
+    from ..decoder import operators_for
+
+    parameters = network.num_parameters()  # now, for int8 weights no longer count as parameters
+    if int8:
+        network.quantize("int8")
+    tensors = {tensor.data_ptr(): tensor for tensor in network.state_dict().values()}
+    return {
+        "model": network.name_or_path,
+        "family": network.config.model_type,
+        "parameters": parameters,
+        "weights": "int8" if int8 else str(network.dtype).removeprefix("torch."),
+        "weight_bytes": sum(tensor.nbytes for tensor in tensors.values()),
+        **{fact: getattr(network.config, setting) for fact, setting in SHAPE.items()},
+        "device": str(network.device),
+        "threads": torch.get_num_threads(),
+        "operators": operators_for(network),
+    }
