@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -16,3 +17,11 @@ def tokenizer():
 def starter():
     """The bundled model, shared by all tests: copy it before changing it."""
     return sai.load(device="cpu")[0]
+
+
+@pytest.fixture(params=["numba", "torch"])
+def operators(request, monkeypatch):
+    """Run a test on the CPU kernels, and again as if Numba were not installed."""
+    if request.param == "torch":
+        monkeypatch.setitem(sys.modules, "sai.cpu_tape", None)
+    return request.param

@@ -1,0 +1,158 @@
+"""Cached decoding, on both sets of operators, against the plain forward pass."""
+
+import copy
+import logging
+import math
+import random
+import threading
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from models import tiny_model
+
+import sai
+from sai.decoder import Decoder
+
+ACCELERATOR = torch.accelerator.current_accelerator(check_available=True)
+
+
+def largest_error(model, reference, prompts, beams, seed=0, steps=6):
+    """Wander through random beams, dropping a prompt on the way, from a buffer full of NaN."""
+    generator = np.random.default_rng(seed)
+    texts, errors = [[prompt] for prompt in prompts], []
+    with closing(Decoder(model, prompts, beams, steps + 1)) as decoder, torch.inference_mode():
+        for part in decoder.buffer.parts:
+            part.fill_(math.nan)
+        logits = decoder.start()
+        for step in range(steps):
+            for row, found in zip(texts, logits, strict=True):
+                expected = reference(torch.tensor(row)).logits[:, -1].float().numpy()
+                errors.append(np.abs(found - expected).max())
+            if step == 2 and len(texts) > 1:
+                texts = [texts[row] for row in decoder.keep(np.arange(len(texts)) > 0)]
+            parents = generator.integers(len(texts[0]), size=(len(texts), beams))
+            tokens = generator.integers(model.config.vocab_size, size=parents.shape)
+            texts = [
+                [[*row[parent], token] for parent, token in zip(*choice, strict=True)]
+                for row, *choice in zip(texts, parents.tolist(), tokens.tolist(), strict=True)
+            ]
+            logits = decoder.step(tokens, parents)
+    return np.max(errors)
+
+
+@pytest.mark.usefixtures("operators")
+@pytest.mark.parametrize("seed", range(12))
+def test_random_shapes_and_ragged_batches(seed, caplog):
+    caplog.set_level(logging.INFO, "sai.decoder")
+    pick = random.Random(seed).choice
+    kv_heads, group, width = pick([1, 2, 3]), pick([1, 2, 3]), pick([2, 10, 16, 24, 64, 72])
+    heads, vocabulary = kv_heads * group, pick([5, 67, 256])
+    shape = {"d_model": heads * width, "num_heads": heads, "num_kv_heads": kv_heads}
+    model = tiny_model(seed, vocab_size=vocabulary, ff_dim=pick([3, 50, 600]), **shape)
+    lengths = [pick([1, 2, 7, 30, 130]) for _ in range(pick([1, 2, 4]))]
+    prompts = [[pick(range(vocabulary)) for _ in range(length)] for length in lengths]
+    assert largest_error(model, model, prompts, pick([1, 2, 5, 7, 16]), seed) < 1e-4
+    assert not caplog.records  # which would tell of a missing kernel
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_sixteen_bit_weights(operators, dtype):
+    model = tiny_model(vocab_size=50).to(dtype)
+    error = largest_error(model, copy.deepcopy(model).float(), [[1, 2, 3], [4]], beams=3)
+    assert error < (1e-4 if operators == "numba" else 30 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.skipif(ACCELERATOR is None, reason="needs a GPU")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_gpu_agrees_with_the_cpu(dtype):
+    reference = tiny_model(vocab_size=50)
+    model = copy.deepcopy(reference).to(ACCELERATOR, dtype)
+    error = largest_error(model, reference, [[1, 2, 3] * 9, [4]], beams=3)
+    assert error < max(1e-3, 30 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.usefixtures("operators")
+def test_int8_decodes_as_its_rounded_weights_do():
+    model = tiny_model(vocab_size=50, ff_dim=77)
+    rounded = copy.deepcopy(model)
+    assert model.quantize("int8") is model
+    for name, module in model.named_modules():
+        if hasattr(module, "dequantized"):
+            rounded.get_submodule(name).weight.data = module.dequantized()
+    assert largest_error(model, rounded, [[1, 2, 3] * 5, [4]], beams=7) < 2e-3
+
+
+def test_an_operator_with_no_kernel_falls_back_to_torch(caplog):
+    caplog.set_level(logging.INFO, "sai.decoder")
+    model = tiny_model(vocab_size=50)
+    model.norm.forward = torch.tanh
+    assert largest_error(model, model, [[1, 2, 3, 4], [4, 5]], beams=2) < 1e-4
+    assert "tanh" in caplog.text
+
+
+def test_hooks_see_every_step():
+    model, seen = tiny_model(vocab_size=50), []
+    model.lm_head.register_forward_hook(lambda *_: seen.append(1))
+    model.generate(torch.tensor([[1, 5]]), max_new_tokens=4, min_new_tokens=4)
+    assert len(seen) == 4
+
+
+def test_the_kernels_give_a_prompt_the_same_bits_in_any_batch():
+    model = tiny_model(vocab_size=50, ff_dim=600)
+    prompts = [torch.randint(50, (length,)).tolist() for length in (400, 90, 3)]
+
+    def logits(prompts):
+        with closing(Decoder(model, prompts, 1, 1)) as decoder:
+            return decoder.start().tolist()
+
+    assert logits(prompts) == [logits([prompt])[0] for prompt in prompts]
+
+
+def test_beams_share_their_past_and_reuse_dead_slots():
+    with closing(Decoder(tiny_model(vocab_size=50), [[1] * 1024], 5, 200)) as decoder:
+        assert decoder.buffer.capacity <= 0.4 * 5 * (1024 + 200)
+        decoder.start()
+        memory = [part.data_ptr() for part in decoder.buffer.parts]
+        for _ in range(20):
+            decoder.step(np.ones((1, 5), int), np.zeros((1, 5), int))
+        assert decoder.buffer.visible.shape[2] == 1024 + 19 + 5
+        assert memory == [part.data_ptr() for part in decoder.buffer.parts]
+
+
+@pytest.mark.usefixtures("operators")
+def test_a_later_turn_does_not_prefill_the_earlier_ones(tokenizer, monkeypatch):
+    model, cache = tiny_model(), sai.PromptCache()
+    chat = [{"role": "user", "content": "một hai ba bốn năm " * 20}]
+    answer = model.generate(chat, tokenizer, 5, prompt_cache=cache)
+    chat += [{"role": "assistant", "content": answer}, {"role": "user", "content": "sáu"}]
+    expected = model.generate(chat, tokenizer, 5)
+    read, prefill = [], model.prefill
+    monkeypatch.setattr(
+        model, "prefill", lambda ids, w: read.append(ids.numel()) or prefill(ids, w)
+    )
+    assert model.generate(chat, tokenizer, 5, prompt_cache=cache) == expected
+    assert 0 < sum(read) < 35
+    assert model.generate("khác", tokenizer, 5, prompt_cache=cache) == model.generate(
+        "khác", tokenizer, 5
+    )
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_thread_settings_are_followed_and_no_thread_is_left(tokenizer, threads):
+    def helpers():
+        return sum(thread.name.startswith("sai-kernels") for thread in threading.enumerate())
+
+    model, before = tiny_model(), torch.get_num_threads()
+    expected = model.generate("xin chào", tokenizer, 9, 1)
+    torch.set_num_threads(threads)
+    try:
+        pieces = model.stream("xin chào", tokenizer, 9, 1)
+        assert expected.startswith(next(pieces))
+        assert (threads > 1) <= helpers() <= threads - 1
+        pieces.close()
+        assert helpers() == 0
+        assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
