@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -53,13 +54,18 @@ def write_card(
     folder: Path, model: Any, tokenizer: Any, model_id: str, license_id: str | None = None
 ) -> None:
     """Add a README to the export of a model from `sai.load`, with what its source says of it."""
+    training = ""
+    if record := _find(model.name_or_path, "training.json"):
+        training = describe_training(record)
+        # It names no path, and a model tuned from this one inherits its history and credits.
+        shutil.copyfile(record, folder / record.name)
     earlier = _earlier_card(model.name_or_path)
     if MARK in earlier.text:
         metadata = earlier.data
         text = re.sub(r"(?m)^model_id = .*", lambda _: _model_id_line(model_id), earlier.text)
     else:
         metadata = _metadata(model, tokenizer, earlier.data)
-        text = _text(model, tokenizer, model_id, example(folder, model_id))
+        text = _text(model, tokenizer, model_id, example(folder, model_id), training)
     if license_id:
         metadata["license"] = license_id
     card = f"---\n{metadata.to_yaml()}\n---\n\n{text.strip()}\n"
@@ -90,9 +96,8 @@ def _metadata(model: Any, tokenizer: Any, earlier: ModelCardData) -> ModelCardDa
     )
 
 
-def _text(model: Any, tokenizer: Any, model_id: str, script: str) -> str:
+def _text(model: Any, tokenizer: Any, model_id: str, script: str, training: str) -> str:
     is_sai = model.config.model_type == SAIConfig.model_type
-    record = _find(model.name_or_path, "training.json")
     sections = [
         MARK,
         f"# {model_id.rpartition('/')[2]}",
@@ -100,9 +105,8 @@ def _text(model: Any, tokenizer: Any, model_id: str, script: str) -> str:
         "## Use",
         f"```bash\npip install torch transformers sentencepiece{' numba' if is_sai else ''}\n```",
         f"```python\n{script}```",
-        "## Shape",
         describe_shape(model),
-        describe_training(record) if record else "",
+        training,
         "## Limits",
         "A small model often states wrong facts, and repeats the biases of its training data."
         + (" It reads and writes in lower case." if isinstance(tokenizer, SAITokenizer) else ""),

@@ -36,8 +36,7 @@ def export_hub(
 ) -> None:
     """Write weights, tokenizer, runtime code and a model card, whose example loads `model_id`.
 
-    Files are written anew from the loaded model and never copied, so nothing else that lies in
-    the source folder can travel with them.
+    The source folder is not copied, so its data, optimiser state and code cannot travel along.
     """
     with _new_model_folder(source, out, overwrite) as folder:
         model, tokenizer = load(source, "cpu")

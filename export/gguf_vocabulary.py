@@ -94,8 +94,8 @@ def _normalizer_rules(letters: set[str]) -> dict[bytes, bytes]:
 def _spellings() -> Iterator[str]:
     """Every character, and each way to type it as a letter followed by combining marks."""
     for character in map(chr, CODE_POINTS):
-        yield character
-        base, *marks = unicodedata.normalize("NFD", character)
+        base, *marks = decomposed = unicodedata.normalize("NFD", character)
+        yield from dict.fromkeys([character, decomposed])
         if marks and all(map(unicodedata.combining, marks)):
             for order in map("".join, permutations(marks)):
                 for composed in range(len(marks)):

@@ -10,7 +10,6 @@ from contextlib import nullcontext
 from typing import Any
 
 MAX_LINE_BYTES = 64_000_000
-MAX_LINE_CHARACTERS = MAX_LINE_BYTES
 
 
 def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:

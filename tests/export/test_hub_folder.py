@@ -78,9 +78,25 @@ def test_an_edited_card_is_kept_under_its_new_name(checkpoint, tmp_path):
     assert 'model_id = "second"' in card.text
 
 
-def test_broken_front_matter_is_named(source, tmp_path, refused):
-    (source / "README.md").write_text("---\nlicense: [mit\n---\n")
-    assert "README.md" in refused("export", "--model", source, "--out", tmp_path / "out")
+def test_card_has_the_training_and_evaluation_facts(source, tmp_path):
+    stage = {"name": "chat", "tokens": 51_200, "steps": 25, "device": "cpu", "seconds": 90}
+    stage |= {"sources": {"faq": {"kind": "chats", "examples": 1200}}, "validation_loss": None}
+    record = {"stages": [stage], "credits": ["Tatoeba, CC BY 2.0"], "evaluation": {"a | b": 0.525}}
+    (source / "training.json").write_text(json.dumps(record))
+    out = export(source, tmp_path / "out")
+    lines = ModelCard.load(out / "README.md").text.splitlines()
+    assert "| chat | faq (1,200 chats) | 51,200 | 25 | cpu | 1.5 |  |" in lines
+    assert "- Tatoeba, CC BY 2.0" in lines
+    assert r"| a \| b | 0.525 |" in lines
+    assert json.loads((out / "training.json").read_bytes()) == record
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("README.md", "---\nlicense: [mit\n---\n"), ("training.json", "[1]")]
+)
+def test_a_damaged_source_of_facts_is_named(source, tmp_path, refused, name, text):
+    (source / name).write_text(text)
+    assert name in refused("export", "--model", source, "--out", tmp_path / "out")
 
 
 @pytest.mark.parametrize("kind", OUTPUTS)
