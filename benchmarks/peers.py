@@ -178,7 +178,7 @@ class LlamaCpp:
 
     def __init__(self, folder: Path, settings: dict[str, Any], threads: int) -> None:
         self.settings = settings | {"-m": folder / "model.gguf", "-t": threads, "-tb": threads}
-        self.version = self._bench("--version").stderr.partition("version: ")[2].split()[0]
+        self.version = self._bench("--version").stderr.partition("version: ")[2].split("\n")[0]
 
     def run(self, work: Workload) -> dict[str, Any]:
         if work.beams > 1:
@@ -187,7 +187,10 @@ class LlamaCpp:
         sizes = {"-npl": rows, "-npp": length, "-ntg": work.new_tokens}
         context = rows * (length + work.new_tokens)
         options = self.settings | sizes | {"-c": context, "--output-format": "jsonl"}
-        output = self._bench(*(str(word) for pair in options.items() for word in pair)).stdout
+        words = [str(word) for pair in options.items() for word in pair]
+        for _ in range(10):  # it sometimes exits before its logging thread has printed the result
+            if output := self._bench(*words).stdout.strip():
+                break
         result = json.loads(output)
         return {"seconds": result["t"], "lengths": [result["tg"]] * result["pl"], "token_ids": None}
 

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import ModelCard, ModelCardData
+from huggingface_hub import CardData, ModelCard, ModelCardData
 from transformers.utils import cached_file
 from yaml import YAMLError
 
@@ -87,7 +87,7 @@ def _model_id_line(model_id: str) -> str:
     return f"model_id = {json.dumps(model_id, ensure_ascii=False)}  # a Hub id or a folder"
 
 
-def _metadata(model: Any, tokenizer: Any, earlier: ModelCardData) -> ModelCardData:
+def _metadata(model: Any, tokenizer: Any, earlier: CardData) -> ModelCardData:
     fields: dict[str, Any] = {"language": ["vi"]} if isinstance(tokenizer, SAITokenizer) else {}
     fields |= {key: earlier.get(key) for key in INHERITED if earlier.get(key)}
     tags = [model.config.model_type.lower(), "causal-lm"]

@@ -94,7 +94,8 @@ def _normalizer_rules(letters: set[str]) -> dict[bytes, bytes]:
 def _spellings() -> Iterator[str]:
     """Every character, and each way to type it as a letter followed by combining marks."""
     for character in map(chr, CODE_POINTS):
-        base, *marks = decomposed = unicodedata.normalize("NFD", character)
+        decomposed = unicodedata.normalize("NFD", character)
+        base, marks = decomposed[0], decomposed[1:]
         yield from dict.fromkeys([character, decomposed])
         if marks and all(map(unicodedata.combining, marks)):
             for order in map("".join, permutations(marks)):

@@ -1,6 +1,7 @@
 """SAI is Llama with fused projections, so each direction is a split or a concatenation."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -47,10 +48,11 @@ def to_llama(model: SAIForCausalLM) -> LlamaForCausalLM:
 def from_llama(llama: LlamaForCausalLM) -> SAIForCausalLM:
     """A SAI model with a copy of `llama`'s weights, on the CPU and in evaluation mode."""
     _require_plain_llama(llama)
+    settings = llama.config.to_dict()
     config = SAIConfig(
-        **{ours: getattr(llama.config, theirs) for ours, theirs in SETTINGS.items()},
-        rope_theta=llama.config.rope_parameters["rope_theta"],
-        dropout=llama.config.attention_dropout,
+        **{ours: settings[theirs] for ours, theirs in SETTINGS.items()},
+        rope_theta=settings["rope_parameters"]["rope_theta"],
+        dropout=settings["attention_dropout"],
     )
     source = llama.state_dict()
     weights = {
@@ -103,7 +105,7 @@ def _tensor_names(num_layers: int) -> Iterator[tuple[str, list[str]]]:
 
 
 def _require_plain_llama(llama: LlamaForCausalLM) -> None:
-    config = llama.config
+    config: Any = llama.config
     if config.model_type != "llama":
         raise ValueError(f"expected a Llama model, and this one is {config.model_type}")
     unsupported = {
