@@ -16,6 +16,7 @@ from .checkpoint import StrictCheckpoint
 from .configuration_sai import SAIConfig
 from .generation_mixin import SAIGenerationMixin
 from .loss import IGNORE, causal_lm_loss
+from .tokenization_sai import EOS, IM_END
 from .TransformerModel import TransformerModel, visibility
 
 
@@ -44,6 +45,10 @@ class SAIForCausalLM(SAIGenerationMixin, StrictCheckpoint, TransformerModel, Pre
             config=config,
         )
         self.post_init()
+        # Until a generation_config.json says otherwise. Left unset, `pipeline` would sample.
+        self.generation_config.do_sample = False
+        if config.eos_token_id == EOS:
+            self.generation_config.eos_token_id = [EOS, IM_END]
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, nn.Linear | nn.Embedding):
@@ -64,11 +69,11 @@ class SAIForCausalLM(SAIGenerationMixin, StrictCheckpoint, TransformerModel, Pre
         inputs_embeds: Tensor | None = None,
         labels: Tensor | None = None,
         num_items_in_batch: Tensor | int | None = None,
-        shift_labels: Tensor | None = None,
         logits_to_keep: int | Tensor = 0,
         **kwargs: Any,
     ) -> CausalLMOutputWithPast:
         """Logits, with a loss if given `labels`; given `shift_labels`, the loss alone."""
+        shift_labels = kwargs.get("shift_labels")  # as a parameter, Trainer would demand it
         features = self.features(input_ids, attention_mask, position_ids, inputs_embeds, **kwargs)
         hidden, states = features.last_hidden_state, features.hidden_states
         # The chunked loss reads the head's weight, so it would miss an adapter on the head.

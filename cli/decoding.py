@@ -45,11 +45,14 @@ def with_decoding_options(command: Callable[..., None]) -> Callable[..., None]:
     del parameters["settings"]
     for name, (kind, text) in OPTIONS.items():
         default = getattr(SearchOptions, name)
+        metavar = "TEXT" if name == "stop" else None
         parameters[name] = inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=None if default == () else default,
-            annotation=Annotated[kind, Option("--" + name.replace("_", "-"), help=text)],
+            annotation=Annotated[
+                kind, Option("--" + name.replace("_", "-"), help=text, metavar=metavar)
+            ],
         )
     run.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
     run.__annotations__ = {name: each.annotation for name, each in parameters.items()}

@@ -35,22 +35,18 @@ def info(
 
 
 def _facts(network: Any, int8: bool) -> dict[str, Any]:
-    import torch
-
-    from ..decoder import operators_for
 
     parameters = network.num_parameters()  # now, for int8 weights no longer count as parameters
     if int8:
         network.quantize("int8")
-    tensors = {tensor.data_ptr(): tensor for tensor in network.state_dict().values()}
+    tensors = (*network.parameters(), *network.buffers())  # each holds a tied matrix once
     return {
         "model": network.name_or_path,
         "family": network.config.model_type,
         "parameters": parameters,
         "weights": "int8" if int8 else str(network.dtype).removeprefix("torch."),
-        "weight_bytes": sum(tensor.nbytes for tensor in tensors.values()),
+        "weight_bytes": sum(tensor.nbytes for tensor in tensors),
         **{fact: getattr(network.config, setting) for fact, setting in SHAPE.items()},
         "device": str(network.device),
-        "threads": torch.get_num_threads(),
-        "operators": operators_for(network),
+        "operators": network.describe_operators(),
     }
