@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import os
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -55,6 +56,8 @@ class Corpus:
         folder = cache / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / "lock"):  # of several processes, the first does the work
+            for unfinished in cache.glob(".sai-draft-*"):  # a killed run's
+                shutil.rmtree(unfinished)
             if not folder.exists():
                 with new_folder(folder) as draft:
                     _write(draft, location, tokenizer, held_out)

@@ -65,9 +65,13 @@ def _recipe(locations: Sequence[str], options: FinetuneOptions, run: RunFolder) 
     model, tokenizer = load_for_training(start_from)
     # Numbered, not named after the files: the names go into the model's training.json.
     data = {f"data{number}": location for number, location in enumerate(locations, 1)}
-    corpora = [Corpus.prepare(where, tokenizer, run.tokens, options.held_out) for where in locations]
+    corpora = [
+        Corpus.prepare(where, tokenizer, run.tokens, options.held_out) for where in locations
+    ]
     stage = {"name": STAGE, "mix": list(data), "weight_decay": 0, "decay_share": 0.8}
-    stage |= (LORA if options.lora else FULL) | _sizes(corpora, model.config.max_position_embeddings)
+    stage |= (LORA if options.lora else FULL) | _sizes(
+        corpora, model.config.max_position_embeddings
+    )
     if options.max_steps is not None:
         stage["steps"] = options.max_steps
     if options.learning_rate is not None:

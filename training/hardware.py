@@ -52,6 +52,7 @@ def training_arguments(
     precision = choose_precision(options)
     if precision == "fp16" and uses_cpu(options):
         raise ValueError("precision fp16 needs a GPU; use bf16 or fp32")
+    sharded = options.fsdp and process_count() > 1 and not uses_cpu(options)
     arguments = TrainingArguments(
         output_dir=str(folder),
         run_name=stage.name,
@@ -65,7 +66,7 @@ def training_arguments(
         train_sampling_strategy="sequential",  # the rows come shuffled
         remove_unused_columns=False,
         dataloader_pin_memory=torch.cuda.is_available() and not uses_cpu(options),
-        fsdp=True if options.fsdp and process_count() > 1 else None,  # type: ignore[arg-type]
+        fsdp=True if sharded else None,  # type: ignore[arg-type]
         logging_steps=options.log_every,
         logging_nan_inf_filter=False,
         eval_strategy="steps" if validate else "no",

@@ -80,8 +80,8 @@ def prepare_for_stage(model: Any, stage: Stage, options: RunOptions, seed: int) 
     return get_peft_model(model, lora)
 
 
-def save_model(model: Any, weights: dict[str, Any], folder: Path, dtype: str) -> None:
-    """Save `weights` as a whole model that computes in fp32, however it is stored."""
+def save_model(model: Any, weights: dict[str, Any], folder: Path, dtype: str) -> int:
+    """Save a whole model that computes in fp32 however it is stored; return its size."""
     if hasattr(model, "merge_and_unload"):
         model.save_pretrained(folder / "adapter")
         model = model.merge_and_unload()
@@ -94,3 +94,4 @@ def save_model(model: Any, weights: dict[str, Any], folder: Path, dtype: str) ->
         if name not in tied
     }
     model.save_pretrained(folder, state_dict=stored)
+    return model.num_parameters()

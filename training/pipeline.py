@@ -16,7 +16,7 @@ from .hardware import is_first_process, micro_batch_rows, training_arguments
 from .models import first_model, prepare_for_stage, save_model
 from .progress import say
 from .recipe import Recipe, Stage
-from .report import describe_stage, read_stages, write_report
+from .report import describe_stage, write_report
 from .rows import Mixture, training_rows, validation_rows
 from .run_folder import RunFolder, stage_identity, start_identity
 from .sources import find_files
@@ -51,9 +51,10 @@ def run_recipe(recipe: Recipe, out: str | Path, only: Sequence[str] = ()) -> Pat
                 model = load(previous, "cpu")[0] if model is None else model
                 _announce(stage, rows, corpora, previous)
                 trainer = _train(model, recipe, stage, rows, corpora, run)
-                history = [*read_stages(previous), describe_stage(trainer, corpora)]
-                _save(trainer, tokenizer, history, recipe, run)
+                _save(trainer, tokenizer, previous, corpora, recipe, run)
                 del trainer
+            if is_first_process():
+                shutil.rmtree(run.checkpoints(stage), ignore_errors=True)
             model, previous = None, run.output(stage)
     return run.output(stages[-1])
 
@@ -130,7 +131,8 @@ def _train(
 def _save(
     trainer: StageTrainer,
     tokenizer: Any,
-    history: list[dict[str, Any]],
+    parent: str | Path | None,
+    corpora: Mapping[str, Corpus],
     recipe: Recipe,
     run: RunFolder,
 ) -> None:
@@ -138,9 +140,9 @@ def _save(
     if is_first_process():
         model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
         with new_folder(run.output(trainer.stage)) as draft:
-            save_model(model, weights, draft, recipe.store_dtype)
+            parameters = save_model(model, weights, draft, recipe.store_dtype)
             tokenizer.save_pretrained(draft)
-            write_report(draft, model.num_parameters(), history)
+            facts = describe_stage(trainer, corpora)
+            write_report(draft, parent, parameters, facts, recipe.credits)
             flush(draft)
-        shutil.rmtree(run.checkpoints(trainer.stage))
     trainer.accelerator.wait_for_everyone()

@@ -82,7 +82,8 @@ class Recipe:
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     held_out: Count = 200  # examples kept from each source, and at most 1 in 50
     store_dtype: Literal["float32", "float16", "bfloat16"] = "float32"
-    run: RunOptions = RunOptions()  # noqa: RUF009
+    credits: tuple[str, ...] = ()  # the data's origins and licences, for the model card
+    run: RunOptions = RunOptions()
 
     def __post_init__(self) -> None:
         names = [stage.name.lower() for stage in self.stages]
@@ -123,8 +124,8 @@ def checked_recipe(table: dict[str, Any], origin: str) -> Recipe:
     try:
         return TypeAdapter(Recipe).validate_python(table)
     except ValidationError as error:
-        # A misspelt key is both unknown and missing, and the first says more.
-        problems = sorted(error.errors(), key=lambda p: p["type"] != "unexpected_keyword_argument")
+        # A misspelt key is also missing, and a bad table of weights is also not a list.
+        problems = sorted(error.errors(), key=lambda p: p["type"] in ("missing", "list_type"))
         key = ".".join(str(part) for part in problems[0]["loc"] if "[" not in str(part))
         cause = problems[0]["msg"].removeprefix("Value error, ")
         cause = cause.replace("Unexpected keyword argument", "unknown key")
@@ -152,7 +153,7 @@ def _locate(sources: dict[str, str], changes: list[str] | tuple[str, ...]) -> di
     for folder in folders:
         for name, location in sources.items():
             # What the folder does not hold may be a Hub dataset's id.
-            if location and (folder / Path(location).parts[0]).exists() or "*" in location:
+            if (location and (folder / Path(location).parts[0]).exists()) or "*" in location:
                 located[name] = str(folder / location)
     for name, _, location in (change.partition("=") for change in changes if "=" in change):
         if name not in sources:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -51,27 +52,40 @@ def describe_stage(trainer: StageTrainer, corpora: Mapping[str, Corpus]) -> dict
     }
 
 
-def read_stages(model: str | Path | None) -> list[dict[str, Any]]:
-    """The stages that a model has been through, if it is a folder that tells."""
-    file = Path(model or "", "training.json")
-    if not model or not file.is_file():
-        return []
-    report = json.loads(file.read_text(encoding="utf-8"))
-    return report["stages"] if report.get("format") == REPORT_FORMAT else []
-
-
-def write_report(folder: Path, parameters: int, stages: list[dict[str, Any]]) -> None:
+def write_report(
+    folder: Path,
+    parent: str | Path | None,
+    parameters: int,
+    stage: dict[str, Any],
+    credits: tuple[str, ...],
+) -> None:
+    """Add a stage to the history of the model that it started from."""
+    history = _read_report(parent)
+    stages = [*history.get("stages", []), stage]
     report = {
         "format": REPORT_FORMAT,
         "parameters": parameters,
-        "tokens": sum(stage["tokens"] for stage in stages),
-        "seconds": sum(stage["seconds"] for stage in stages),
-        "cpu_seconds": sum(stage["cpu_seconds"] for stage in stages),
+        **{
+            key: sum(stage[key] for stage in stages) for key in ("tokens", "seconds", "cpu_seconds")
+        },
+        "credits": list(dict.fromkeys([*history.get("credits", []), *credits])),
         "stages": stages,
     }
     text = json.dumps(report, ensure_ascii=False, indent=1)
+    text = re.sub(r"\[\n\s+(\d+),\n\s+(\S+)\n\s+\]", r"[\1, \2]", text)  # a point a line
     (folder / "training.json").write_text(text + "\n", encoding="utf-8")
     plot_losses(stages, folder / "loss.png")
+
+
+def _read_report(model: str | Path | None) -> dict[str, Any]:
+    """Empty unless `model` is a folder with a report that this version understands."""
+    if not model:
+        return {}
+    try:
+        report = json.loads(Path(model, "training.json").expanduser().read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError):
+        return {}
+    return report if isinstance(report, dict) and report.get("format") == REPORT_FORMAT else {}
 
 
 def plot_losses(stages: list[dict[str, Any]], path: Path) -> None:

@@ -13,6 +13,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from ..files.output import new_file
+from .checkpoints import last_checkpoint
 from .corpus import Corpus, tokenizer_digest
 from .recipe import Recipe, Stage
 
@@ -37,8 +38,9 @@ class RunFolder:
 
     def has_begun(self, name: str) -> bool:
         """Whether a stage has left anything to lose."""
-        sealed = (self.work / "checkpoints" / name).glob("*/sealed")
-        return (self.path / name).exists() or any(sealed)
+        return (self.path / name).exists() or bool(
+            last_checkpoint(self.work / "checkpoints" / name)
+        )
 
     def check_unused(self) -> None:
         """Refuse a folder that holds anything but a run."""

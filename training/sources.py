@@ -49,8 +49,11 @@ def read_examples(location: str) -> Iterator[Example]:
 
 def find_files(location: str) -> list[Path]:
     """The data files at `location`, in a fixed order; none if it names a Hub dataset."""
+    if not location:
+        raise FileNotFoundError("no data files: the location is empty")
     path = Path(location).expanduser()
-    matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))
+    pattern = str(path.relative_to(path.anchor))
+    matches = [path] if path.exists() else Path(path.anchor).glob(pattern)
     files = [file for match in sorted(matches) for file in _files_in(match)]
     looks_local = path.exists() or path.parent.exists() or _suffix(path) in READERS
     if not files and (looks_local or not HUB_DATASET.fullmatch(location)):

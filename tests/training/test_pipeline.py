@@ -1,0 +1,218 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+from safetensors.torch import load_file
+from training_data import sentences, write_json_lines, write_run
+
+import sai
+from sai.cli import main
+from sai.training.checkpoints import last_checkpoint
+
+NO_DROPOUT = ("dropout = 0.1", "dropout = 0.0")
+SAI_COMMAND = Path(sys.executable).with_name("sai")
+ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
+
+
+def weights(folder, stage="sft"):
+    return load_file(folder / "run" / stage / "model.safetensors")
+
+
+def report(folder, stage="sft"):
+    return json.loads((folder / "run" / stage / "training.json").read_text(encoding="utf-8"))
+
+
+def curves(folder):
+    stages = report(folder)["stages"]
+    return [loss for s in stages for _, loss in s["training_curve"] + s["validation_curve"]]
+
+
+def run_option(line):
+    return "[run]", f"[run]\n{line}"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """Results are the same to the bit only with the same number of threads."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    assert main(write_run(folder)) == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def without_dropout(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("without_dropout")
+    assert main(write_run(folder, NO_DROPOUT)) == 0
+    return folder
+
+
+def test_each_stage_leaves_a_model_with_its_history(unbroken):
+    for stage in ("pretrain", "sft"):
+        model, tokenizer = sai.load(unbroken / "run" / stage, "cpu")
+        assert model.generation_config.eos_token_id == [2, 4]
+        assert tokenizer.chat_template
+        assert (unbroken / "run" / stage / "loss.png").read_bytes().startswith(b"\x89PNG")
+    facts = report(unbroken)
+    first, second = facts["stages"]
+    assert (facts["tokens"], facts["credits"]) == (5 * 64 + 3 * 256, ["Made up: CC0"])
+    assert first["training_loss"] < first["training_curve"][0][1] - 0.2
+    assert second["validation_loss"] < first["validation_loss"]
+    assert second["sources"]["chats"]["held_out"] == 2
+    assert str(unbroken) not in json.dumps(facts)
+    assert not list((unbroken / "run").rglob("checkpoint-*"))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
+def test_after_sigkills_the_same_command_ends_with_the_same_weights(tmp_path, unbroken):
+    script = Path(__file__).with_name("kill_and_resume.py")
+    subprocess.run([sys.executable, script, *write_run(tmp_path)], check=True, env=ONE_THREAD)
+    torch.testing.assert_close(weights(tmp_path), weights(unbroken), rtol=0, atol=0)
+    assert curves(tmp_path) == curves(unbroken)
+    assert not list(tmp_path.rglob(".sai-draft-*"))
+
+
+def test_two_processes_give_the_losses_of_one(tmp_path, without_dropout):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
+    arguments = write_run(tmp_path, NO_DROPOUT, run_option("micro_batch_tokens = 64"))
+    command = [sys.executable, *launch, "--no-python", SAI_COMMAND, *arguments]
+    subprocess.run(command, check=True, env=ONE_THREAD, cwd=tmp_path, timeout=400)
+    assert report(tmp_path)["stages"][1]["processes"] == 2
+    assert curves(tmp_path) == pytest.approx(curves(without_dropout), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "option", ["micro_batch_tokens = 1", "activation_checkpointing = true", "compile = true"]
+)
+def test_how_the_work_is_done_does_not_change_the_losses(tmp_path, without_dropout, option):
+    graphs = []
+
+    def backend(graph, inputs):  # Inductor's C++ compiler would take a minute
+        graphs.append(graph)
+        return graph
+
+    with torch.compiler.set_stance(force_backend=backend):
+        assert main(write_run(tmp_path, NO_DROPOUT, run_option(option))) == 0
+    assert curves(tmp_path) == pytest.approx(curves(without_dropout), abs=1e-4)
+    assert bool(graphs) == option.startswith("compile")
+
+
+def test_bf16_arithmetic_and_fp16_storage_stay_close(tmp_path, without_dropout):
+    storage = ("credits", 'store_dtype = "float16"\ncredits')
+    assert main(write_run(tmp_path, NO_DROPOUT, storage, ('"fp32"', '"bf16"'))) == 0
+    assert curves(tmp_path) != curves(without_dropout)
+    assert curves(tmp_path) == pytest.approx(curves(without_dropout), abs=0.05)
+    assert {tensor.dtype for tensor in weights(tmp_path).values()} == {torch.float16}
+    assert sai.load(tmp_path / "run" / "sft", "cpu")[0].dtype == torch.float32
+
+
+def test_stages_may_run_apart_and_one_not_begun_may_change(tmp_path, unbroken):
+    assert main([*write_run(tmp_path, ("steps = 3", "steps = 9")), "--stage", "pretrain"]) == 0
+    assert not (tmp_path / "run" / "sft").exists()
+    assert main([*write_run(tmp_path), "--stage", "sft"]) == 0
+    torch.testing.assert_close(weights(tmp_path), weights(unbroken), rtol=0, atol=0)
+
+
+def test_a_stage_may_start_from_any_model(tmp_path, unbroken):
+    parent = str(unbroken / "run" / "sft")
+    assert main([*write_run(tmp_path), "--stage", "sft", "--model", parent]) == 0
+    assert [stage["name"] for stage in report(tmp_path)["stages"]] == ["pretrain", "sft", "sft"]
+    assert report(tmp_path)["stages"][2]["validation_loss"] < curves(unbroken)[-1]
+
+
+def test_a_changed_recipe_tokenizer_data_or_format_is_refused(tmp_path, unbroken, capsys):
+    shutil.copytree(unbroken, tmp_path, dirs_exist_ok=True)
+
+    def refusal(arguments):
+        assert main(arguments) == 1
+        return capsys.readouterr().err
+
+    assert main(write_run(tmp_path, ("save_every = 2", "save_every = 3"))) == 0  # it only moved
+    assert "pretrain's steps changed" in refusal(write_run(tmp_path, ("steps = 5", "steps = 6")))
+    assert "model changed" in refusal(write_run(tmp_path, NO_DROPOUT))
+    assert "ran stage sft" in refusal(write_run(tmp_path, ('"sft"', '"chat"')))
+
+    tokenizer = sai.SAITokenizer.from_pretrained(sai.STARTER)
+    tokenizer.add_tokens(["<mới>"])
+    tokenizer.save_pretrained(tmp_path / "other")
+    arguments = write_run(tmp_path)
+    assert "tokenizer changed" in refusal([*arguments, "--tokenizer", str(tmp_path / "other")])
+
+    write_json_lines(tmp_path / "text.jsonl", ({"text": text} for text in sentences(61)))
+    assert "data changed" in refusal(arguments)
+    (tmp_path / "run" / "work" / "state.json").write_text('{"format": 99}')
+    assert "format 99" in refusal(arguments)
+    torch.testing.assert_close(weights(tmp_path), weights(unbroken), rtol=0, atol=0)
+
+
+def test_a_folder_that_is_in_use_is_left_alone(tmp_path, capsys):
+    arguments, out = write_run(tmp_path), tmp_path / "run"
+    out.mkdir()
+    (out / "notes.txt").write_text("mine")
+    assert main(arguments) == 1
+    assert "holds no run" in capsys.readouterr().err
+    assert [file.name for file in out.iterdir()] == ["notes.txt"]
+    (out / "work" / "tokens").mkdir(parents=True)
+    with FileLock(out / "work" / "lock"):
+        assert main(arguments) == 1
+    assert "another run" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("bad_step", "cause"), [(3, "the loss is nan"), (4, "weights are not")])
+def test_divergence_keeps_the_last_good_checkpoint(
+    tmp_path, unbroken, monkeypatch, capsys, bad_step, cause
+):
+    steps = []
+
+    def spoil(model):
+        steps.append(model)
+        if len(steps) == bad_step:
+            model.norm.weight.data[0] = torch.nan
+
+    monkeypatch.setattr(sai.SAIForCausalLM, "after_optimizer_step", spoil, raising=False)
+    arguments = [*write_run(tmp_path), "--stage", "pretrain"]
+    assert main(arguments) == 1
+    assert cause in capsys.readouterr().err
+    assert last_checkpoint(tmp_path / "run/work/checkpoints/pretrain").name == "checkpoint-2"
+    assert main(arguments) == 0
+    assert len(steps) == bad_step + 3
+    resumed, expected = weights(tmp_path, "pretrain"), weights(unbroken, "pretrain")
+    torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
+
+
+def test_resuming_runs_no_code_from_a_checkpoint(tmp_path, monkeypatch):
+    class Marker:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    def interrupt(model):
+        if last_checkpoint(folder):
+            raise KeyboardInterrupt
+
+    folder = tmp_path / "run/work/checkpoints/pretrain"
+    monkeypatch.setattr(sai.SAIForCausalLM, "after_optimizer_step", interrupt, raising=False)
+    assert main(write_run(tmp_path)) == 130
+    for name in ("training_args.bin", "optimizer.pt", "scheduler.pt", "rng_state.pth"):
+        file = last_checkpoint(folder) / name
+        saved = file.read_bytes()
+        torch.save(Marker(), file)
+        assert main(write_run(tmp_path)) != 0
+        assert not (tmp_path / "ran").exists()
+        file.write_bytes(saved)

@@ -1,0 +1,125 @@
+import gzip
+import json
+import unicodedata
+
+import datasets
+import pytest
+from training_data import write_json_lines
+
+from sai.training.sources import read_examples
+
+PAIRS = [("Thủ đô là gì?", 'Hà Nội, "trái tim";\ncủa cả nước'), ("Một cộng một?", "2")]
+CHATS = [[{"role": "user", "content": q}, {"role": "assistant", "content": a}] for q, a in PAIRS]
+ROWS = 'Thủ đô là gì?{0}"Hà Nội, ""trái tim"";\ncủa cả nước"\nMột cộng một?{0}2\n'
+
+
+def contents(location):
+    return [example.content for example in read_examples(str(location))]
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda q, a: {"prompt": q, "response": a, "id": 7},
+        lambda q, a: {"Question": q, "ANSWER": a},
+        lambda q, a: {"instruction": q, "input": "", "output": a, "text": "rendered"},
+        lambda q, a: {"instruction": "", "history": [{"user": q, "model": a}]},
+        lambda q, a: {
+            "messages": [{"role": "user", "content": q}, {"role": "model", "content": a}]
+        },
+        lambda q, a: {
+            "prompt": [{"role": "user", "content": q}],
+            "completion": [{"role": "assistant", "content": a}],
+        },
+    ],
+)
+def test_every_chat_layout_in_every_format(tmp_path, layout):
+    records = [layout(*pair) for pair in PAIRS]
+    write_json_lines(tmp_path / "a.jsonl", records)
+    write_json_lines(tmp_path / "b.json", records)
+    (tmp_path / "c.JSONL.gz").write_bytes(gzip.compress((tmp_path / "a.jsonl").read_bytes()))
+    (tmp_path / "d.json").write_text(json.dumps(records, indent=2))
+    datasets.Dataset.from_list(records).to_parquet(tmp_path / "e[1].parquet")
+    (tmp_path / "README.md").write_text("not data")
+    assert contents(tmp_path) == CHATS * 5
+    assert contents(tmp_path / "*.json") == CHATS * 2
+
+
+def test_system_text_history_and_alpaca_input(tmp_path):
+    turns = [{"user": q, "model": a} for q, a in PAIRS]
+    records = [
+        {"instruction": "Hãy ngắn gọn.", "history": turns},
+        {"instruction": "Dịch:", "input": "cat", "output": "mèo", "history": [list(PAIRS[1])]},
+    ]
+    authors, alpaca = contents(write_json_lines(tmp_path / "a.jsonl", records))
+    assert authors == [{"role": "system", "content": "Hãy ngắn gọn."}, *CHATS[0], *CHATS[1]]
+    assert [message["content"] for message in alpaca] == [*PAIRS[1], "Dịch:\ncat", "mèo"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "question,answer\n" + ROWS.format(","),
+        "\ufeffCâu hỏi;Trả lời\n" + ROWS.format(";"),
+        "sep=;\n" + unicodedata.normalize("NFD", " CÂU HỎI ;câu trả lời\n") + ROWS.format(";"),
+        "Hỏi đáp, tháng 3\n\nprompt\tresponse\t\n\t\t\n" + ROWS.format("\t") + "\n\n",
+        ("question,answer\n" + ROWS.format(",")).replace("\n", "\r\n"),
+    ],
+)
+def test_spreadsheets_as_people_save_them(tmp_path, text):
+    (tmp_path / "faq.csv").write_bytes(text.encode())
+    assert contents(tmp_path / "faq.csv") == CHATS
+
+
+def test_an_empty_line_ends_a_text_document(tmp_path):
+    (tmp_path / "a.txt").write_bytes("\ufeffmột\r\nhai\r\n \r\n\r\nba".encode())
+    examples = list(read_examples(str(tmp_path / "a.txt")))
+    assert [(e.where[-6:], e.content) for e in examples] == [
+        ("line 1", "một\nhai"),
+        ("line 5", "ba"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.jsonl", '{"text": "a"}\n\n{"txet": "b"}', "a.jsonl, line 3: expected `text`.*txet"),
+        ("a.jsonl", '{"text": "a"}\n{"text": ', "a.jsonl, line 2: expected one JSON"),
+        ("a.jsonl", '{"text": ["a"]}', "line 1: `text` must be text"),
+        ("a.jsonl", '{"text": "\\ud800"}', "line 1: .*surrogate"),
+        ("a.jsonl", '{"messages": [{"role": "user", "content": "a"}]}', "line 1: .*no answer"),
+        ("a.jsonl", '{"messages": [{"role": "bot", "content": "a"}]}', "line 1: .*role 'bot'"),
+        ("a.json", '[\n{"text": "a"},\n\n 5\n]', "a.json, line 4: expected an object"),
+        ("a.json", '[\n{"text": "a"},\n{"text" "b"}]', "a.json, line 3: not valid JSON"),
+        ("a.json", '[{"text": "a"},', "cut short"),
+        ("a.csv", 'question,answer\n"a\nb",c\nd,\n', "a.csv, line 4: the answer is empty"),
+        ("a.csv", "question,answer\na,b, and c\n", "line 2: more cells"),
+        ("a.csv", 'question,answer\na,"b\nc,d\n', "line 2: unexpected end"),
+        ("a.csv", "text\na, and b\n", "line 2: more cells"),
+        ("a.csv", "a,b\nc,d\n", "no header row"),
+        ("a.csv", "question,answer,answer\na,b,c\n", "same name"),
+        ("a.parquet", "text", "a.parquet: not a readable Parquet"),
+        ("a.xlsx", "PK", "save a spreadsheet as CSV"),
+    ],
+)
+def test_bad_data_is_reported_with_its_place(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ValueError, match=message):
+        contents(tmp_path / name)
+
+
+def test_a_hub_id_goes_to_datasets_but_a_mistyped_path_does_not(tmp_path, monkeypatch):
+    calls = []
+
+    def load_dataset(*args, **kwargs):
+        calls.append((args, kwargs))
+        return datasets.Dataset.from_dict({"text": ["một", "hai"]}).to_iterable_dataset()
+
+    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    assert contents("someone/wiki:2023.vi@test") == ["một", "hai"]
+    for location in ("data/chats", "elsewhere/chats.jsonl", "chats", "data", ""):
+        with pytest.raises(FileNotFoundError, match="no data files"):
+            contents(location)
+    assert calls == [(("someone/wiki", "2023.vi"), {"split": "test", "streaming": True})]
