@@ -1,0 +1,191 @@
+"""SAI's training defaults against Transformers' Llama with Trainer and fused AdamW, on a CPU.
+
+    python benchmarks/training.py speed DATA     the time to reach the same validation loss
+    python benchmarks/training.py memory DATA    the peak memory of a step of the 35M shape
+
+Both sides get the same shape, rows and batch. Each run has a process of its own and one thread,
+and its time is that process's CPU time: the wall time of an idle core.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+import transformers
+
+import sai
+from sai.training.corpus import Corpus
+from sai.training.hardware import training_arguments
+from sai.training.models import first_model
+from sai.training.recipe import Recipe, RunOptions, Stage, read_recipe
+from sai.training.rows import collate, count_targets, training_rows, validation_rows
+from sai.training.trainer import StageTrainer
+
+SAI_RATE = 0.01  # that of every shipped recipe
+MEMORY_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Run:
+    side: str  # "SAI" or "Llama"
+    recipe: str  # gives the shape
+    row_length: int
+    steps: int
+    rate: float
+    precision: str
+    validation_tokens: int = 0
+    checkpointing: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    seconds: float
+    tokens_a_second: float  # without the first step
+    peak_megabytes: float  # above what the imports and the data take
+    loss: float
+
+
+class StepClock(transformers.TrainerCallback):
+    def on_train_begin(self, *args, **kwargs):
+        self.times = [time.process_time()]
+
+    def on_step_end(self, args, state, control, **kwargs):
+        self.times.append(time.process_time())
+        control.should_save = False
+
+
+def llama_trainer(config, run, rows, folder):
+    transformers.set_seed(0)
+    shape = {name: getattr(config, name) for name in ("vocab_size", *config.attribute_map)}
+    model = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(**shape, tie_word_embeddings=True)
+    )
+    arguments = transformers.TrainingArguments(
+        folder,
+        max_steps=run.steps,
+        learning_rate=run.rate,
+        warmup_steps=run.steps // 10,
+        lr_scheduler_type="warmup_stable_decay",  # SAI's schedule
+        lr_scheduler_kwargs={"num_decay_steps": run.steps // 2, "decay_type": "linear"},
+        optim="adamw_torch_fused",
+        per_device_train_batch_size=2048 // run.row_length,
+        train_sampling_strategy="sequential",
+        remove_unused_columns=False,
+        use_cpu=True,
+        bf16=run.precision == "bf16",
+        disable_tqdm=True,
+    )
+    trainer = transformers.Trainer(model, arguments, with_labels, train_dataset=rows)
+    trainer.remove_callback(transformers.PrinterCallback)
+    return trainer
+
+
+def with_labels(rows):
+    batch = collate(rows)
+    return batch | {"labels": batch["shift_labels"]}
+
+
+@torch.no_grad()
+def validation_loss(model, rows):
+    batches = [with_labels([rows[index]]) for index in range(len(rows))]
+    total = sum(model.eval()(**batch, num_items_in_batch=1).loss.item() for batch in batches)
+    return total / max(1, sum(count_targets(batch).item() for batch in batches))
+
+
+def peak_megabytes():
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def measure(run, corpus_folder):
+    torch.set_num_threads(1)
+    stage = Stage(
+        run.side, ["text"], run.row_length, 2048, run.rate, run.steps, warmup_steps=run.steps // 20
+    )
+    recipe = Recipe({"text": ""}, (stage,), read_recipe(run.recipe).model)
+    corpora = {"text": Corpus(corpus_folder)}
+    rows = training_rows(stage, corpora, 0, {})
+    held_out = validation_rows(stage, corpora, rows, run.validation_tokens)
+    with torch.device("meta"):
+        config = first_model(recipe)[0].config
+    before = peak_megabytes()
+    with tempfile.TemporaryDirectory() as folder:
+        if run.side == "SAI":
+            options = RunOptions(device="cpu", precision=run.precision)
+            arguments = training_arguments(stage, run.steps, options, 0, Path(folder), False)
+            model = first_model(recipe)[0]
+            model.gradient_checkpointing = run.checkpointing
+            trainer = StageTrainer(model, arguments, stage, rows, held_out)
+        else:
+            trainer = llama_trainer(config, run, rows, folder)
+        trainer.add_callback(clock := StepClock())
+        trainer.train()
+    return Result(
+        seconds=clock.times[-1] - clock.times[0],
+        tokens_a_second=(run.steps - 1) * 2048 / (clock.times[-1] - clock.times[1]),
+        peak_megabytes=peak_megabytes() - before,
+        loss=validation_loss(trainer.model, held_out),
+    )
+
+
+def in_new_process(run, corpus):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        result = pool.submit(measure, run, corpus.folder).result()
+    name = f"{run.side}, {run.precision}{', checkpointing' * run.checkpointing}"
+    print(
+        f"{name:26} rate {run.rate:<7g} {run.steps:4} steps {result.seconds:6.1f} s "
+        f"{result.tokens_a_second:6.0f} tokens/s {result.peak_megabytes:6.0f} MB"
+        + (f"  loss {result.loss:.3f}" if run.validation_tokens else ""),
+        flush=True,
+    )
+    return result
+
+
+def speed(corpus, arguments):
+    llama = Run("Llama", "starter", 128, arguments.steps, 0, arguments.llama_precision, 16_384)
+    results = [in_new_process(replace(llama, rate=rate), corpus) for rate in arguments.rates]
+    best = min(results, key=lambda result: result.loss)
+    for share in (0.5, 0.65, 0.8, 1.0):  # each a whole run, with its own decay
+        steps = round(share * arguments.steps)
+        ours = replace(llama, side="SAI", steps=steps, rate=SAI_RATE, precision="auto")
+        if (result := in_new_process(ours, corpus)).loss <= best.loss:
+            print(f"SAI reached {best.loss:.3f} in {result.seconds / best.seconds:.2f} of the time")
+            return
+    print(f"SAI did not reach {best.loss:.3f} in as many steps")
+
+
+def memory(corpus, arguments):
+    llama = Run("Llama", "35M", 2048, MEMORY_STEPS, 1e-3, arguments.llama_precision)
+    theirs = in_new_process(llama, corpus)
+    for checkpointing in (False, True):
+        run = replace(llama, side="SAI", rate=SAI_RATE, precision="auto")
+        ours = in_new_process(replace(run, checkpointing=checkpointing), corpus)
+        print(
+            f"  {ours.peak_megabytes / theirs.peak_megabytes:.2f} of the memory, at "
+            f"{ours.tokens_a_second / theirs.tokens_a_second:.2f} times the throughput"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("benchmark", choices=["speed", "memory"])
+    parser.add_argument("data", help="documents, in any format that `sai train` reads")
+    parser.add_argument("--steps", type=int, default=100, help="Llama's, of 2,048 tokens each")
+    parser.add_argument("--rates", type=float, nargs="+", default=[1e-3, 2e-3, 4e-3])
+    parser.add_argument("--llama-precision", choices=["fp32", "bf16"], default="fp32")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as cache:
+        tokenizer = sai.SAITokenizer.from_pretrained(sai.STARTER)
+        corpus = Corpus.prepare(arguments.data, tokenizer, Path(cache), held_out=200)
+        {"speed": speed, "memory": memory}[arguments.benchmark](corpus, arguments)
+
+
+if __name__ == "__main__":
+    main()
