@@ -12,6 +12,8 @@ import typer
 COMMANDS: dict[str, tuple[str, str]] = {
     "generate": ("generate", "generate"),
     "chat": ("chat", "chat"),
+    "accents": ("accents", "accents"),
+    "serve": ("serve", "serve"),
     "info": ("info", "info"),
     "tokenizer": ("train", "tokenizer"),
     "train": ("train", "train"),

@@ -1,0 +1,109 @@
+"""A beam search whose hypotheses are compared at the same place in the input.
+
+One spelling of a word may be one token and another three. A hypothesis that has finished the word
+waits, with its next offers set aside, until the others have finished it or dropped out.
+"""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..decoder import Decoder
+from ..token_rules import log_sum_exp
+from .places import Choices, Tree
+
+WAIT = -1
+MARGIN = 12.0  # in log-probability; a hypothesis this far behind the best is dropped
+MEMORY = 3  # of hypotheses that agree on this many last places, only the best is kept
+
+
+class WaitingDecoder(Decoder):
+    def step(self, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
+        """As `Decoder.step`, but a beam whose token is WAIT only keeps its parent's past."""
+        placement = self.buffer.place_beams(parents)
+        logits = self._run(self.model.decode_step, np.maximum(tokens, 0), placement)
+        prompts, beams = np.nonzero(tokens == WAIT)
+        self.buffer.visible[prompts, beams, placement.slots[prompts, beams]] = False
+        return logits
+
+
+class Hypothesis(NamedTuple):
+    score: float
+    spellings: tuple[str, ...]  # of the places that it has finished
+    rest: Tree | None  # of the current place; None once it is finished
+    offers: list[tuple[int, Any, float]] | None = None  # token, where it leads, log-probability
+
+
+class Passage:
+    """The search through one row of places."""
+
+    def __init__(self, places: Sequence[Choices], beams: int) -> None:
+        self.places, self.beams = places, beams
+        self.live = [Hypothesis(0.0, (), None)]
+        self.done = False
+
+    def advance(self, logits: np.ndarray, tokens: np.ndarray, parents: np.ndarray) -> None:
+        """Choose the next hypotheses, and write their `tokens` and `parents`."""
+        logits = logits[: len(self.live)]
+        rows = zip(self.live, logits, log_sum_exp(logits)[:, 0], strict=True)
+        live = [self._with_offers(*row) for row in rows]
+        all_wait = not any(each.rest for each in live)
+        candidates: list[tuple[float, int, int, Any]] = []
+        for parent, each in enumerate(live):
+            if each.rest or all_wait:
+                offers = each.offers or ()
+                candidates += [(each.score + gain, parent, id, to) for id, to, gain in offers]
+            else:
+                candidates.append((each.score, parent, WAIT, None))
+        candidates.sort(key=itemgetter(0), reverse=True)
+
+        self.live, seen = [], set()
+        for score, parent, token, to in candidates:
+            if len(self.live) == self.beams or score < candidates[0][0] - MARGIN:
+                break
+            new = live[parent] if token == WAIT else _extend(live[parent], score, to)
+            if (recent := (new.spellings[-MEMORY:], id(new.rest))) not in seen:
+                seen.add(recent)
+                tokens[len(self.live)], parents[len(self.live)] = token, parent
+                self.live.append(new)
+        self.done = len(self.live[0].spellings) == len(self.places)
+
+    def _with_offers(self, each: Hypothesis, logits: np.ndarray, normalizer: float) -> Hypothesis:
+        if each.offers is not None or len(each.spellings) == len(self.places):
+            return each
+        tree = each.rest or self.places[len(each.spellings)].tree
+        gains = (logits[list(tree)] - normalizer).tolist()
+        return each._replace(offers=list(zip(tree, tree.values(), gains, strict=True)))
+
+
+def _extend(parent: Hypothesis, score: float, to: Tree | str) -> Hypothesis:
+    if isinstance(to, str):
+        return Hypothesis(score, (*parent.spellings, to), None)
+    return Hypothesis(score, parent.spellings, to)
+
+
+def search(
+    model: Any, opening: list[int], rows: Sequence[Sequence[Choices]], beams: int
+) -> Generator[None, None, list[tuple[str, ...]]]:
+    """Yield after each step; return the likeliest spellings of each row of places."""
+    passages = running = [Passage(places, beams) for places in rows]
+    most_tokens = max(sum(place.depth for place in places) for places in rows)
+    with closing(WaitingDecoder(model, [opening] * len(rows), beams, most_tokens + 1)) as decoder:
+        logits = decoder.start()
+        while True:
+            tokens = np.full((len(running), beams), WAIT)
+            parents = np.zeros_like(tokens)
+            for row, passage in enumerate(running):
+                if not passage.done:
+                    passage.advance(logits[row], tokens[row], parents[row])
+            yield
+            wanted = np.array([not passage.done for passage in running])
+            if not wanted.any():
+                return [passage.live[0].spellings for passage in passages]
+            if wanted.mean() <= 0.75:  # a new shape costs a few steps, so drop several at once
+                kept = decoder.keep(wanted)
+                running, tokens, parents = [running[i] for i in kept], tokens[kept], parents[kept]
+            logits = decoder.step(tokens, parents)

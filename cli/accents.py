@@ -1,0 +1,59 @@
+"""`sai accents`: give text its accents back."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..files.text import read_lines
+from .arguments import Device, Int8, Model, load_model
+from .decoding import show
+
+WINDOW_CHARACTERS = 50_000  # restored at once
+
+
+def accents(
+    words: Annotated[
+        list[str] | None, Argument(metavar="[TEXT]", help="The text. Default: standard input.")
+    ] = None,
+    input_file: Annotated[
+        str | None,
+        Option("--input", metavar="FILE", help="Restore each line of this; - is standard input."),
+    ] = None,
+    beam_size: Annotated[int, Option(min=1, help="More beams are slower and more exact.")] = 8,
+    model: Model = None,
+    device: Device = None,
+    int8: Int8 = False,
+) -> None:
+    """Restore the accents of Vietnamese text that was typed without them."""
+    if words and input_file is not None:
+        raise ValueError("give a text or --input, not both")
+    path = "-" if input_file is None else input_file
+    from_file = not words or words == ["-"]
+    typing = from_file and path == "-" and sys.stdin.isatty()
+    lines = (line for _, line in read_lines(path)) if from_file else [" ".join(words or ())]
+    windows = _windows(lines, 1 if typing else WINDOW_CHARACTERS)
+    if not typing:  # report a missing or unreadable file before the model loads
+        windows = chain([next(windows, [])], windows)
+
+    from ..accents import Restorer
+
+    restorer = Restorer(*load_model(model, device, int8), beam_size)
+    if typing:
+        print("Type a line and press Enter. Ctrl-D ends.", file=sys.stderr)
+    for window in windows:
+        show("".join(f"{line}\n" for line in restorer.restore(window)))
+
+
+def _windows(lines: Iterable[str], characters: int) -> Iterator[list[str]]:
+    window, size = [], 0
+    for line in lines:
+        window.append(line)
+        size += len(line) + 1
+        if size >= characters:
+            yield window
+            window, size = [], 0
+    if window:
+        yield window

@@ -1,0 +1,153 @@
+"""Jobs that advance together, one step at a time, while others join and leave."""
+
+import threading
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..decoder import Decoder
+from ..generate import TextSearch
+
+SPARE_SLOTS = 256
+
+
+@dataclass(eq=False)
+class Job:
+    """`report` gets any pieces of text, then either the result or an exception."""
+
+    beams: int
+    report: Callable[[Any], None]
+    abandoned: threading.Event
+    done: bool = field(default=False, init=False)
+
+    @property
+    def wanted(self) -> bool:
+        return not (self.done or self.abandoned.is_set())
+
+    def finish(self, outcome: Any) -> None:
+        self.done = True
+        self.report(outcome)
+
+
+@dataclass(eq=False)
+class SearchJob(Job):
+    """One prompt. It has a search of its own, so its options need match no other job's."""
+
+    search: TextSearch
+    streams: bool
+    next_step: tuple[np.ndarray, np.ndarray] = field(init=False)  # tokens and parents
+
+    def advance(self, logits: np.ndarray) -> None:
+        try:
+            self.next_step = self.search.advance(logits[:, : self.search.live.scores.shape[1]])
+        except ValueError as error:  # logits that overflow for this prompt spoil no other
+            self.finish(error)
+            return
+        if self.streams and (piece := self.search.new_text(0)):
+            self.report(piece)
+        if self.search.results:
+            self.finish(self.search.answer(0))
+
+
+@dataclass(eq=False)
+class SteppedJob(Job):
+    """Work that does its own decoding, and yields after each step."""
+
+    steps: Generator[None, None, Any]
+
+
+class SharedDecoder(Decoder):
+    """A decoder that takes over prompts which other decoders have read, and grows as needed."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model, [[0]], beams=1, new_tokens=1)
+
+    @torch.inference_mode()
+    def adopt(self, other: Decoder) -> None:
+        count, _, in_use = self.buffer.visible.shape
+        self._reserve(count + 1, max(in_use, other.buffer.visible.shape[2]))
+        self.buffer.adopt(other.buffer)
+
+    def step(self, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
+        self._reserve(len(tokens), self.buffer.visible.shape[2] + tokens.shape[1])
+        return super().step(tokens, parents)
+
+    def _reserve(self, prompts: int, slots: int) -> None:
+        old, part = self.buffer, self.buffer.parts[0]
+        if prompts <= len(part) and slots <= old.capacity:
+            return
+        self._drop_replay()
+        with torch.inference_mode():
+            self.buffer = self.model.init_cache(
+                2 * prompts, slots * 5 // 4 + SPARE_SLOTS, part.dtype
+            )
+            self.buffer.adopt(old)
+
+
+class SearchBatch:
+    """Searches with the same number of beams, which share each pass through the network."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.jobs: list[Any] = []
+        self.decoder = SharedDecoder(model)
+
+    def add(self, job: Any) -> None:
+        reader = Decoder(self.model, job.search.prompts, beams=1, new_tokens=1)
+        try:
+            job.advance(reader.start())
+        finally:
+            reader.close()
+        self._drop_unwanted()
+        if job.wanted:
+            self.decoder.adopt(reader)
+            self.jobs.append(job)
+
+    def step(self) -> None:
+        self._drop_unwanted()
+        if not self.jobs:
+            return
+        tokens, parents = np.zeros((2, len(self.jobs), self.jobs[0].beams), np.int64)
+        for row, job in enumerate(self.jobs):
+            count = job.next_step[0].shape[1]  # a small top_k leaves beams empty at first
+            tokens[row, :count], parents[row, :count] = job.next_step
+        for job, logits in zip(self.jobs, self.decoder.step(tokens, parents), strict=True):
+            job.advance(logits[None])
+
+    def close(self) -> None:
+        self.decoder.close()
+
+    def _drop_unwanted(self) -> None:
+        wanted = np.array([job.wanted for job in self.jobs], bool)
+        if not wanted.all():
+            self.jobs = [self.jobs[row] for row in self.decoder.keep(wanted)]
+
+
+class SteppedBatch:
+    """Jobs that take turns."""
+
+    def __init__(self) -> None:
+        self.jobs: list[Any] = []
+
+    def add(self, job: Any) -> None:
+        self.jobs.append(job)
+
+    def step(self) -> None:
+        job = self.jobs[0]
+        if job.wanted:
+            try:
+                next(job.steps)
+            except StopIteration as end:
+                job.finish(end.value)
+        del self.jobs[0]
+        if job.wanted:
+            self.jobs.append(job)
+        else:
+            job.steps.close()
+
+    def close(self) -> None:
+        for job in self.jobs:
+            job.steps.close()
