@@ -1,0 +1,90 @@
+"""Multi-head latent attention, with an output gate.
+
+A token's keys and values, for all heads, are linear maps of one short latent. So the key map is
+applied to the query instead, and the value map to the result: no latent is ever expanded.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..kv_buffer import LayerCache
+from ..operators import operator
+from ..RotaryPositionalEmbedding import Rotation
+from .indexer import Indexer
+from .layers import sigmoid_gate
+from .rope import rotate_neighbours
+from .sight import Sight
+from .sparse import attention_weights, sparse_attention
+
+LATENT_EPS = 1e-6  # these two norms ignore `rms_norm_eps`
+
+
+class LatentAttention(nn.Module):
+    def __init__(self, config: Any, sharpness: float) -> None:
+        super().__init__()
+        width, bias, query_rank = config.hidden_size, config.attention_bias, config.q_lora_rank
+        self.heads, self.rank = config.num_attention_heads, config.kv_lora_rank
+        self.still, self.turning = config.qk_nope_head_dim, config.qk_rope_head_dim
+        self.value_dim = config.v_head_dim
+        self.scale = sharpness * (self.still + self.turning) ** -0.5
+        self.dropout = config.attention_dropout
+
+        query_and_gate = self.heads * (self.still + self.turning + self.value_dim)
+        key_and_value = self.heads * (self.still + self.value_dim)
+        self.q_a_proj = nn.Linear(width, query_rank, bias=bias)
+        self.q_a_layernorm = nn.RMSNorm(query_rank, LATENT_EPS)
+        self.q_gate_proj = nn.Linear(2 * query_rank, query_and_gate, bias=False)
+        self.kv_a_proj_with_mqa = nn.Linear(width, self.rank + self.turning, bias=bias)
+        self.kv_a_layernorm = nn.RMSNorm(self.rank, LATENT_EPS)
+        self.kv_b_proj = nn.Linear(self.rank, key_and_value, bias=False)
+        self.o_proj = nn.Linear(self.heads * self.value_dim, width, bias=bias)
+        self.indexer = Indexer(config)
+
+    def forward(
+        self,
+        x: Tensor,  # [batch, tokens, hidden]
+        rotation: Rotation,
+        sight: Sight,
+        cache: LayerCache | None = None,
+        attentions: list[Tensor] | None = None,
+    ) -> Tensor:
+        key_map, value_map = self._maps(x)
+        raw = self.q_a_proj(x).type_as(x)  # under autocast, norms stay in full precision
+        normed = self.q_a_layernorm(raw)
+        heads = self.q_gate_proj(torch.cat([normed, raw], dim=-1)).unflatten(-1, (self.heads, -1))
+        still, turning, gate = heads.split([self.still, self.turning, self.value_dim], dim=-1)
+        query = torch.cat([per_head(still, key_map), rotate_neighbours(turning, rotation)], dim=-1)
+
+        latents, index_keys = self._remember(x, rotation, cache)
+        must_choose = latents.shape[1] > self.indexer.top_k
+        index = self.indexer(x, normed, index_keys, rotation) if must_choose else None
+        dropout = self.dropout if self.training and sight.mask is None else 0.0  # none in a search
+        mixed = sparse_attention(query, latents, self.rank, index, sight, self.scale, dropout)
+        if attentions is not None:
+            attentions.append(attention_weights(query, latents, index, sight, self.scale))
+        return self.o_proj(sigmoid_gate(per_head(mixed, value_map.mT), gate).flatten(2))
+
+    def _remember(self, x: Tensor, rotation: Rotation, cache: LayerCache | None) -> list[Tensor]:
+        """Every key's latent, with its turned part after it, and its indexer key."""
+        projected = self.kv_a_proj_with_mqa(x).type_as(x)[:, :, None]
+        latent, turning = projected.split([self.rank, self.turning], dim=-1)
+        latent = torch.cat([self.kv_a_layernorm(latent), rotate_neighbours(turning, rotation)], -1)
+        parts = [new.transpose(1, 2) for new in (latent, self.indexer.new_keys(x, rotation))]
+        return [part[:, 0] for part in (cache.append(*parts) if cache else parts)]
+
+    def _maps(self, like: Tensor) -> tuple[Tensor, ...]:
+        """From a latent to each head's key, and to its value: [heads, width, rank] each."""
+        if type(self.kv_b_proj) is nn.Linear:
+            weight: Tensor = self.kv_b_proj.weight
+        else:  # adapted or quantized: only the module knows its matrix
+            identity = torch.eye(self.rank, dtype=like.dtype, device=like.device)
+            weight = self.kv_b_proj(identity).T.contiguous()
+        return weight.unflatten(0, (self.heads, -1)).split([self.still, self.value_dim], dim=1)
+
+
+@operator
+def per_head(x: Tensor, matrices: Tensor) -> Tensor:
+    """[batch, tokens, heads, a] times [heads, a, b]."""
+    return torch.einsum("nthi,hio->ntho", x, matrices)

@@ -1,0 +1,55 @@
+"""Reading and writing the native checkpoint format, for all four model classes."""
+
+from typing import Any
+
+from torch import nn
+from transformers import AXK2Config, PreTrainedModel, initialization
+
+from ..checkpoint import StrictCheckpoint
+from ..generation_mixin import HUB_ARGUMENTS
+from .experts import Experts
+from .router import Router
+
+
+class AXK2PreTrainedModel(StrictCheckpoint, PreTrainedModel):
+    config_class = AXK2Config
+    base_model_prefix = "model"
+    supports_gradient_checkpointing = True
+    _supports_sdpa = True
+    _no_split_modules = ["AXK2Block"]
+    _keep_in_fp32_modules_strict = ["e_score_correction_bias", "gate.weight"]
+    _keys_to_ignore_on_load_unexpected = ["inv_freq"]
+
+    @classmethod
+    def is_custom_code(cls) -> bool:
+        """Our modules have the native names, so Transformers' own conversion for `axk2` applies.
+
+        It stacks the experts and renames `q_b_proj`, `W_down` and `W_up`, and undoes that to save.
+        """
+        return False
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        source, config = pretrained_model_name_or_path, kwargs.get("config")
+        if isinstance(config, AXK2Config):
+            settings = vars(config)
+        else:
+            hub = {name: kwargs[name] for name in HUB_ARGUMENTS if name in kwargs}
+            settings, _ = AXK2Config.get_config_dict(config or source, **hub)
+        scheme = settings.get("quantization_config") or kwargs.get("quantization_config")
+        if scheme:
+            method = dict(scheme).get("quant_method", "an unknown scheme")
+            raise ValueError(
+                f"{source} is quantized ({method}), and SAI reads only float32, bfloat16 and "
+                "float16 weights; dequantize it with Transformers first. For 8 bits, load such "
+                'weights and call quantize("int8")'
+            )
+        return super().from_pretrained(source, *args, **kwargs)
+
+    def _init_weights(self, module: nn.Module) -> None:
+        super()._init_weights(module)
+        if isinstance(module, Router | Experts):
+            for weight in module.parameters():
+                initialization.normal_(weight, std=self.config.initializer_range)
+        if isinstance(module, Router):
+            initialization.zeros_(module.e_score_correction_bias)

@@ -1,0 +1,182 @@
+"""The adapter between `AXK2Network` and Transformers."""
+
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import AXK2Config
+from transformers.modeling_outputs import MoeCausalLMOutputWithPast, MoeModelOutputWithPast
+from transformers.utils import can_return_tuple
+
+from ..generation_mixin import SAIGenerationMixin
+from ..kv_buffer import Window
+from ..loss import IGNORE, causal_lm_loss
+from .cache import LatentBuffer, key_positions
+from .checkpoint import AXK2PreTrainedModel
+from .config import build_rope, check_config
+from .network import AXK2Network, Trace
+from .router import Router
+from .sight import Sight
+
+BIAS_STEP = 1e-3  # DeepSeek-V3's
+
+
+class AXK2Model(AXK2Network, AXK2PreTrainedModel):
+    _keys_to_ignore_on_load_unexpected = ["inv_freq", r"^lm_head\.", r"^score\."]
+
+    def __init__(self, config: AXK2Config) -> None:
+        check_config(config)
+        super().__init__(config, build_rope(config), config=config)
+        self.post_init()
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,  # over the cached tokens too
+        position_ids: Tensor | None = None,
+        past_key_values: LatentBuffer | None = None,
+        inputs_embeds: Tensor | None = None,
+        use_cache: bool | None = None,
+        cache: LatentBuffer | None = None,  # the newer name of `past_key_values`
+        **kwargs: Any,
+    ) -> MoeModelOutputWithPast:
+        inputs = input_ids if inputs_embeds is None else inputs_embeds
+        if inputs is None or (input_ids is not None and inputs_embeds is not None):
+            raise ValueError("give either input_ids or inputs_embeds")
+        batch, tokens = inputs.shape[:2]
+        buffer = self._buffer(past_key_values if cache is None else cache, use_cache, batch, tokens)
+        past = buffer.get_seq_length() if buffer else 0
+        if attention_mask is not None and attention_mask.shape != (batch, past + tokens):
+            raise ValueError(
+                f"attention_mask is {list(attention_mask.shape)}, not {[batch, past + tokens]}"
+            )
+
+        if position_ids is None:
+            positions = torch.arange(past, past + tokens, device=inputs.device).expand(batch, -1)
+        else:
+            positions = position_ids.long().expand(batch, -1)
+        caches = buffer.extend(tokens) if buffer else None
+        known = key_positions(caches, positions) if caches else positions
+        sight = Sight(
+            known,
+            documents=documents(attention_mask, None if position_ids is None else known),
+            real=None if attention_mask is None else attention_mask[:, past:].bool(),
+        )
+        trace = Trace(*([] if self._wants(name, kwargs) else None for name in vars(Trace())))
+        hidden = self.forward_features(inputs, positions, sight, caches, trace)
+        if buffer:
+            buffer.lengths += tokens
+        if trace.hidden_states is not None:
+            trace.hidden_states.append(hidden)
+        traced = {name: tuple(found) for name, found in vars(trace).items() if found is not None}
+        return MoeModelOutputWithPast(hidden, buffer, **traced)  # type: ignore[arg-type]
+
+    def _wants(self, output: str, kwargs: dict[str, Any]) -> bool:
+        asked = kwargs.get(f"output_{output}")
+        return getattr(self.config, f"output_{output}") if asked is None else asked
+
+    def _buffer(
+        self, given: Any, use_cache: bool | None, batch: int, tokens: int
+    ) -> LatentBuffer | None:
+        if given is None:
+            wanted = self.config.use_cache and not self.training if use_cache is None else use_cache
+            return self.init_cache(batch, tokens, self.norm.weight.dtype) if wanted else None
+        if not isinstance(given, LatentBuffer):
+            raise ValueError(
+                f"past_key_values is a {type(given).__name__}, and this model keeps its own KV "
+                "buffer: pass the one that an earlier call with use_cache=True returned"
+            )
+        if len(given.lengths) != batch:
+            raise ValueError(f"the cache has {len(given.lengths)} rows, and the input {batch}")
+        return given
+
+
+class AXK2ForCausalLM(SAIGenerationMixin, AXK2PreTrainedModel):
+    _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
+
+    def __init__(self, config: AXK2Config) -> None:
+        super().__init__(config)
+        self.model = AXK2Model(config)
+        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+        self.post_init()
+        self.generation_config.do_sample = False  # left unset, `pipeline` would sample
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        past_key_values: LatentBuffer | None = None,
+        inputs_embeds: Tensor | None = None,
+        labels: Tensor | None = None,
+        use_cache: bool | None = None,
+        logits_to_keep: int | Tensor = 0,
+        num_items_in_batch: Tensor | int | None = None,
+        **kwargs: Any,
+    ) -> MoeCausalLMOutputWithPast:
+        """Logits, with a loss if given `labels`; given `shift_labels`, the loss alone."""
+        inputs = (input_ids, attention_mask, position_ids, past_key_values, inputs_embeds)
+        found = self.model(*inputs, use_cache, return_dict=True, **kwargs)
+        hidden, buffer, *traced = vars(found).values()
+        shift_labels = kwargs.get("shift_labels")
+        loss, logits = loss_and_logits(
+            self.lm_head, hidden, labels, shift_labels, num_items_in_batch, logits_to_keep
+        )
+        # By position, since the cache's name depends on the version. There is no auxiliary loss.
+        return MoeCausalLMOutputWithPast(loss, None, logits, buffer, *traced)  # type: ignore[arg-type]
+
+    def forward_features(self, input_ids: Tensor) -> Tensor:
+        return self.model(input_ids, use_cache=False, return_dict=True).last_hidden_state
+
+    def init_cache(self, prompts: int, slots: int, dtype: torch.dtype) -> LatentBuffer:
+        if self.device.type == "cpu":
+            with suppress(ImportError):  # without Numba, torch's operators serve
+                import_module(".cpu_forms", __package__)
+        return self.model.init_cache(prompts, slots, dtype)
+
+    def prefill(self, tokens: Tensor, window: Window) -> None:
+        self._read(tokens, window)
+
+    def decode_step(self, tokens: Tensor, window: Window) -> Tensor:
+        return self.lm_head(self._read(tokens, window))
+
+    def _read(self, tokens: Tensor, window: Window) -> Tensor:
+        sight = Sight(key_positions(window.layers, window.positions), window.mask[:, 0])
+        return self.model.forward_features(tokens, window.positions, sight, window.layers)
+
+    def after_optimizer_step(self, bias_step: float = BIAS_STEP) -> None:
+        """Balance the experts by the loads since the last call. Every process must call it."""
+        for module in self.modules():
+            if isinstance(module, Router):
+                module.rebalance(bias_step)
+
+
+def documents(real: Tensor | None, positions: Tensor | None) -> Tensor | None:
+    if real is not None:
+        groups = real.bool()
+    elif positions is not None:
+        groups = (positions.diff(prepend=positions[:, :1] - 1) <= 0).cumsum(dim=1)
+    else:
+        return None
+    return None if (groups == groups[:, :1]).all() else groups
+
+
+def loss_and_logits(
+    head: Any, hidden: Tensor, labels: Any, shift_labels: Any, count: Any, keep: int | Tensor
+) -> tuple[Tensor | None, Tensor | None]:
+    if shift_labels is not None and type(head) is nn.Linear:
+        return causal_lm_loss(hidden, head.weight, shift_labels, count), None
+    logits = head(hidden[:, slice(-keep, None) if isinstance(keep, int) else keep])
+    if shift_labels is None and labels is not None:
+        shift_labels = F.pad(labels[:, 1:], (0, 1), value=IGNORE)
+    if shift_labels is None:
+        return None, logits
+    targets = shift_labels.to(logits.device).flatten()
+    total = F.cross_entropy(logits.flatten(0, 1).float(), targets, reduction="sum")
+    count = (targets != IGNORE).sum() if count is None else count
+    return total / torch.as_tensor(count, device=total.device).clamp(min=1), logits

@@ -1,0 +1,72 @@
+"""Choose each token's experts, and keep their loads even without an auxiliary loss."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn import functional as F
+
+from ..operators import operator
+
+
+class Routing(NamedTuple):
+    experts: int  # for each token
+    groups: int | None
+    kept_groups: int | None
+    normalize: bool
+    factor: float
+
+
+class Router(nn.Module):
+    e_score_correction_bias: Tensor
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        self.routing = Routing(
+            config.num_experts_per_tok,
+            config.n_group,
+            config.topk_group,
+            config.norm_topk_prob,
+            config.routed_scaling_factor,
+        )
+        count = config.n_routed_experts
+        self.weight = nn.Parameter(torch.zeros(count, config.hidden_size, dtype=torch.float32))
+        self.register_buffer("e_score_correction_bias", torch.zeros(count, dtype=torch.float32))
+        self.loads: Tensor | None = None  # no buffer, or DDP would give everyone rank 0's
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For x [tokens, hidden]: the logits, the chosen experts and their shares."""
+        with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
+            logits = F.linear(x.float(), self.weight.float())
+        chosen, shares = route(logits, self.e_score_correction_bias, self.routing)
+        if self.training and torch.is_grad_enabled() and self.weight.requires_grad:
+            loads = chosen.flatten().bincount(minlength=len(self.weight))
+            self.loads = loads if self.loads is None else self.loads + loads
+        return logits, chosen, shares
+
+    def rebalance(self, step: float) -> None:
+        """Make each expert that had more than the mean load less attractive, and the rest more."""
+        if self.loads is None:
+            return
+        loads, self.loads = self.loads, None
+        if distributed.is_available() and distributed.is_initialized():
+            distributed.all_reduce(loads)
+        direction = (loads.sum() - loads * len(loads)).sign().float()
+        self.e_score_correction_bias += step * (direction - direction.mean())
+
+
+@operator
+def route(logits: Tensor, bias: Tensor, routing: Routing) -> tuple[Tensor, Tensor]:
+    """The bias sways which experts are chosen, and not their shares."""
+    scores = logits.sigmoid()
+    appeal = scores.detach() + bias
+    if routing.groups and routing.kept_groups:
+        grouped = appeal.unflatten(1, (routing.groups, -1))
+        merit = grouped.topk(2).values.sum(dim=-1)
+        best = merit.topk(routing.kept_groups, sorted=False).indices
+        appeal = (grouped * torch.zeros_like(merit).scatter_(1, best, 1)[:, :, None]).flatten(1)
+    chosen = appeal.topk(routing.experts, sorted=False).indices
+    shares = scores.gather(1, chosen)
+    if routing.normalize:
+        shares = shares / (shares.sum(dim=1, keepdim=True) + 1e-20)
+    return chosen, shares * routing.factor
