@@ -1,6 +1,8 @@
 """SAI: small Vietnamese language models with a fast beam search."""
 
+import json
 import re
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -72,22 +74,29 @@ def _locate(model: str | Path) -> str:
     raise FileNotFoundError(f"'{model}' is neither a folder nor a Hub id of the form owner/name")
 
 
-def _read_config(source: str) -> dict[str, Any]:
-    from transformers import PreTrainedConfig
+def _find(source: str, name: str) -> str | None:
+    """The path of a model's file, downloaded if need be; None if it has no such file."""
+    from transformers.utils import cached_file
 
     try:
-        settings, _ = PreTrainedConfig.get_config_dict(source)
+        return cached_file(source, name, _raise_exceptions_for_missing_entries=False)
     except OSError as error:
-        if Path(source).is_dir():
-            raise
-        raise OSError(
-            f"{source} is not a folder, and the Hub did not supply it: {error}"
-        ) from error
-    if not isinstance(settings, dict):
-        raise ValueError(f"the config.json of {source} is not a JSON object")
-    if not settings:
+        raise OSError(f"{source} is not a folder, and the Hub did not supply it: {error}") from None
+
+
+def _read_config(source: str) -> dict[str, Any]:
+    path = _find(source, "config.json")
+    if path is None and Path(source).is_dir():
         raise FileNotFoundError(f"{source} is not a model: it has no config.json")
-    return settings
+    if path is None:
+        raise FileNotFoundError(
+            f"{source} is not a folder, and the Hub did not supply its config.json; "
+            "check the name and the network"
+        )
+    with suppress(ValueError):
+        if isinstance(settings := json.loads(Path(path).read_bytes()), dict):
+            return settings
+    raise ValueError(f"{path} is not a valid JSON object")
 
 
 def _choose_device(name: str | None) -> Any:
@@ -105,13 +114,9 @@ def _choose_device(name: str | None) -> Any:
 
 def _load_tokenizer(source: str) -> Any:
     from transformers import PreTrainedTokenizerFast
-    from transformers.utils import cached_file
 
     from .tokenization_sai import SAITokenizer
 
-    def has(name: str) -> bool:
-        return bool(cached_file(source, name, _raise_exceptions_for_missing_entries=False))
-
-    if not has("tokenizer.model") and has("tokenizer.json"):
+    if not _find(source, "tokenizer.model") and _find(source, "tokenizer.json"):
         return PreTrainedTokenizerFast.from_pretrained(source)
     return SAITokenizer.from_pretrained(source)

@@ -18,7 +18,7 @@ class StagedSaving:
     the weights that are mapped into memory.
     """
 
-    def save_pretrained(self: Any, save_directory: str | Path, *args: Any, **kwargs: Any) -> Any:
+    def save_pretrained(self: Any, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
         folder = Path(save_directory)
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".sai-draft-", dir=folder) as scratch:
@@ -71,7 +71,7 @@ class StrictCheckpoint(StagedSaving):
             raise ValueError(f"the weights of {source} do not fit its config: {'; '.join(faults)}")
         return super()._finalize_model_loading(model, load_config, loading_info)  # type: ignore[misc]
 
-    def save_pretrained(self: Any, save_directory: str | Path, *args: Any, **kwargs: Any) -> None:
+    def save_pretrained(self: Any, save_directory: Any, *args: Any, **kwargs: Any) -> None:
         # A loaded config may name another's files. Saving enters those that it writes.
         vars(self.config).pop("auto_map", None)
         super().save_pretrained(save_directory, *args, **kwargs)

@@ -74,24 +74,14 @@ class SAIForCausalLM(SAIGenerationMixin, StrictCheckpoint, TransformerModel, Pre
     ) -> CausalLMOutputWithPast:
         """Logits, with a loss if given `labels`; given `shift_labels`, the loss alone."""
         shift_labels = kwargs.get("shift_labels")  # as a parameter, Trainer would demand it
-        features = self.features(input_ids, attention_mask, position_ids, inputs_embeds, **kwargs)
-        hidden, states = features.last_hidden_state, features.hidden_states
-        # The chunked loss reads the head's weight, so it would miss an adapter on the head.
-        if shift_labels is not None and type(self.lm_head) is nn.Linear:
-            loss = causal_lm_loss(hidden, self.lm_head.weight, shift_labels, num_items_in_batch)
-            return CausalLMOutputWithPast(loss=loss, hidden_states=states)
-
-        kept = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
-        logits = self.lm_head(hidden[:, kept])
-        if shift_labels is None and labels is not None:
-            shift_labels = F.pad(labels[:, 1:], (0, 1), value=IGNORE)
-        if shift_labels is None:
-            return CausalLMOutputWithPast(logits=logits, hidden_states=states)
-        targets = shift_labels.to(logits.device).flatten()
-        total = F.cross_entropy(logits.flatten(0, 1).float(), targets, reduction="sum")
-        count = (targets != IGNORE).sum() if num_items_in_batch is None else num_items_in_batch
-        loss = total / torch.as_tensor(count, device=total.device).clamp(min=1)
-        return CausalLMOutputWithPast(loss=loss, logits=logits, hidden_states=states)
+        features: Any = self.features(
+            input_ids, attention_mask, position_ids, inputs_embeds, **kwargs
+        )
+        hidden = features.last_hidden_state
+        loss, logits = loss_and_logits(
+            self.lm_head, hidden, labels, shift_labels, num_items_in_batch, logits_to_keep
+        )
+        return CausalLMOutputWithPast(loss, logits, hidden_states=features.hidden_states)
 
     def features(
         self,
@@ -134,6 +124,30 @@ class Backbone(nn.Module):
         super().__init__()
         self.embed, self.blocks, self.norm = model.embed, model.blocks, model.norm
         self.forward = model.features
+
+
+def loss_and_logits(
+    lm_head: nn.Module,
+    hidden: Tensor,
+    labels: Tensor | None,
+    shift_labels: Tensor | None,
+    num_items_in_batch: Tensor | int | None,
+    logits_to_keep: int | Tensor,
+) -> tuple[Any, Any]:
+    """The end of `forward`, for every model family. Either may be None."""
+    # The chunked loss reads the head's weight, so it would miss an adapter on the head.
+    if shift_labels is not None and type(lm_head) is nn.Linear:
+        return causal_lm_loss(hidden, lm_head.weight, shift_labels, num_items_in_batch), None
+    kept = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
+    logits = lm_head(hidden[:, kept])
+    if shift_labels is None and labels is not None:
+        shift_labels = F.pad(labels[:, 1:], (0, 1), value=IGNORE)
+    if shift_labels is None:
+        return None, logits
+    targets = shift_labels.to(logits.device).flatten()
+    total = F.cross_entropy(logits.flatten(0, 1).float(), targets, reduction="sum")
+    count = (targets != IGNORE).sum() if num_items_in_batch is None else num_items_in_batch
+    return total / torch.as_tensor(count, device=total.device).clamp(min=1), logits
 
 
 @contextmanager

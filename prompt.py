@@ -104,13 +104,14 @@ def _read_message(message: Any, number: int) -> Message:
     if not isinstance(message, Mapping) or "role" not in message or "content" not in message:
         raise ValueError(f'message {number} must be an object with "role" and "content"')
     role, content = message["role"], message["content"]
-    if not isinstance(role, str) or role not in ROLES:
+    known = ROLES.get(str(role).strip().lower())
+    if known is None:
         raise ValueError(f"message {number} has the role {role!r:.40}; use {', '.join(ROLES)}")
     if not isinstance(content, str):
         raise ValueError(
             f"the content of message {number} must be a string, not {type(content).__name__}"
         )
-    return {"role": ROLES[role], "content": content}
+    return {"role": known, "content": content}
 
 
 def _encode(messages: list[Message], tokenizer: Any) -> list[int]:

@@ -47,11 +47,16 @@ _SPECIAL_OR_QUOTED = re.compile(
 # While decoding, this follows each token after which SentencePiece adds a space of its own.
 # No UTF-8 text holds the byte, so it drops out with the unfinished characters.
 _BOUNDARY = b"\xff"
+# Python sorts the accents of one letter in quadratic time, so thousands of them go in parts.
+_PILE_OF_MARKS = re.compile(r"([^\w\x00-\x7f]{64})")
 
 
 def normalize(text: str) -> str:
     """Text as SAI reads it: lower case, composed accents, and đ for its look-alike ð."""
-    return unicodedata.normalize("NFC", text.replace(QUOTE, "").lower().replace("ð", "đ"))
+    text = text.replace(QUOTE, "").lower().replace("ð", "đ")
+    if unicodedata.is_normalized("NFC", text):
+        return text
+    return "".join(unicodedata.normalize("NFC", part) for part in _PILE_OF_MARKS.split(text))
 
 
 class SAITokenizer(StagedSaving, PreTrainedTokenizer):
@@ -68,6 +73,7 @@ class SAITokenizer(StagedSaving, PreTrainedTokenizer):
     def __init__(self, vocab_file: str | Path | None = None, **kwargs: Any) -> None:
         self.sp_model = _read_sentencepiece(vocab_file, kwargs.get("name_or_path", "the folder"))
         self._pieces = self.sp_model.id_to_piece(list(range(self.sp_model.get_piece_size())))
+        self._ids = {piece: index for index, piece in enumerate(self._pieces)}
         self._answer_header = [IM_START, *self._encode_plain("model\n")]
         defaults = {
             "unk_token": SPECIAL_TOKENS[UNK],
@@ -154,8 +160,7 @@ class SAITokenizer(StagedSaving, PreTrainedTokenizer):
         return [piece for token in ids for piece in spelled.get(token, (token,))]
 
     def _spell(self, ascii_text: str) -> list[int]:
-        find = self.sp_model.piece_to_id  # gives UNK, which is 0, for a missing piece
-        return [find(letter) or find(f"<0x{ord(letter):02X}>") for letter in ascii_text]
+        return [self._ids.get(char) or self._ids[f"<0x{ord(char):02X}>"] for char in ascii_text]
 
     def tokenize(self, text: str, **kwargs: Any) -> list[str]:  # type: ignore[override]
         ids, start = [], 0
@@ -167,7 +172,7 @@ class SAITokenizer(StagedSaving, PreTrainedTokenizer):
                     start = match.end()
         return [self._pieces[token] for token in ids + self.encode_text(text[start:])]
 
-    def prepare_for_model(
+    def prepare_for_model(  # type: ignore[override]
         self, ids: list[int], pair_ids: Any = None, add_special_tokens: bool = True, **kwargs: Any
     ) -> BatchEncoding:
         if add_special_tokens and ids[:1] == [BOS]:  # a rendered chat brings its own
@@ -218,10 +223,10 @@ class SAITokenizer(StagedSaving, PreTrainedTokenizer):
         return self.sp_model.get_piece_size()
 
     def get_vocab(self) -> dict[str, int]:
-        return {piece: i for i, piece in enumerate(self._pieces)} | self._added_tokens_encoder
+        return self._ids | self._added_tokens_encoder
 
     def _convert_token_to_id(self, token: str) -> int:
-        return self.sp_model.piece_to_id(token)
+        return self._ids.get(token, UNK)
 
     def _convert_id_to_token(self, index: int) -> str:
         return self.sp_model.id_to_piece(index)

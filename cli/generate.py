@@ -99,7 +99,7 @@ def _answer_window(
 ) -> list[Any]:
     from ..generate import TextSearch, batches
 
-    answers = {}
+    answers: dict[int, Any] = {}
     for batch in batches(prompts, options):
         search = TextSearch(network, tokenizer, [prompts[index] for index in batch], options)
         search.run()

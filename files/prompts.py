@@ -27,7 +27,7 @@ def read_prompts(path: str, system: str | None = None) -> Iterator[tuple[dict, l
         if is_json is None:
             is_json = bool(_JSON_NAME.search(path) or _STARTS_AS_JSON.match(line))
         try:
-            row = _read_row(line) if is_json else {"prompt": line}
+            row: Any = _read_row(line) if is_json else {"prompt": line}
             messages = read_question(row.get("messages", row.get("prompt")), row.get("system"))
             if messages[0]["role"] != "system":
                 messages = read_question(messages, system)

@@ -12,6 +12,8 @@ from transformers import PreTrainedTokenizerFast
 
 import sai
 
+pytestmark = pytest.mark.remote_code
+
 IDS = torch.tensor([[1, 700, 23, 9000, 4]])
 AUTHORS_CONFIG = {
     **TINY,
@@ -144,7 +146,7 @@ def test_a_kernel_named_in_the_config_is_not_fetched(tmp_path, model, weights, m
     [
         (None, r"has no config\.json"),
         ('{"model_type": "SA', "not a valid JSON"),
-        ("[1]", "not a JSON object"),
+        ("[1]", "not a valid JSON object"),
         ('{"model_type": "llama"}', "model_type is 'llama'"),
         ('{"model_type": "SAI"}', r"has no tokenizer\.model"),
     ],

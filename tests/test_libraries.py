@@ -198,6 +198,8 @@ def test_lora_trains_generates_and_merges(model, folder, llama, tokenizer, tmp_p
     base = AutoModelForCausalLM.from_pretrained(folder, trust_remote_code=True)
     reloaded = PeftModel.from_pretrained(base, tmp_path / "checkpoint-2")
     assert continuation(reloaded) == after
+    direct = AutoModelForCausalLM.from_pretrained(tmp_path / "checkpoint-2", trust_remote_code=True)
+    assert continuation(direct) == after
     reloaded.merge_and_unload().save_pretrained(tmp_path / "merged")
     merged = sai.SAIForCausalLM.from_pretrained(tmp_path / "merged")
     assert_close(merged(ids).logits, adapted(input_ids=ids).logits, atol=1e-4, rtol=0)

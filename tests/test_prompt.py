@@ -26,7 +26,7 @@ def chat_from(turn):
 def test_a_string_is_a_chat_of_one_question():
     assert read_messages("a", system=SYSTEM["content"]) == [SYSTEM, user("a")]
     assert read_messages("a", system=" ") == [user("a")]
-    assert read_messages([{"role": "model", "content": "a"}])[0]["role"] == "assistant"
+    assert read_messages([{"role": " Model", "content": "a"}])[0]["role"] == "assistant"
 
 
 @pytest.mark.parametrize(

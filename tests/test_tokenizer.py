@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 import sai
 from sai.prompt import build_input
 
+pytestmark = pytest.mark.remote_code
+
 SPELLINGS = ["[UNK]", "[BOS]", "[EOS]", "<|im_start|>", "<|im_end|>", "<|IM_START|>", "[eos]"]
 FRAGMENTS = [
     *SPELLINGS,
@@ -94,6 +96,17 @@ def test_a_special_spelling_in_a_document_stays_text(tokenizer, spelling):
 @pytest.mark.parametrize("typed", ["Việt", "vie\u0323\u0302t", "vie\u0302\u0323t", "viê\u0323t"])
 def test_accents_in_any_form_give_the_same_ids(tokenizer, pieces, typed):
     assert tokenizer.encode_text(typed) == tokenizer.encode(typed)[1:] == pieces.encode("việt")
+
+
+def test_a_pile_of_accents_is_normalised_in_short_parts(tokenizer, monkeypatch):
+    sizes, compose = [], unicodedata.normalize
+    monkeypatch.setattr(
+        unicodedata, "normalize", lambda form, text: sizes.append(len(text)) or compose(form, text)
+    )
+    text = tokenizer.decode(tokenizer.encode_text("vie\u0323\u0302t 1" + "\u0301\u0323" * 5000))
+    assert text.startswith(" việt 1")
+    assert len(text) == 10_007
+    assert max(sizes) < 100
 
 
 def test_the_look_alike_of_d_with_stroke(tokenizer, pieces):
