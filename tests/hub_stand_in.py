@@ -4,9 +4,13 @@ import base64
 import hashlib
 import json
 import re
+import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
+
+import pytest
+from huggingface_hub import constants, hf_api
 
 USER, WRITE_TOKEN, READ_TOKEN = "lan", "hf_standinwrite", "hf_standinread"
 REPO = r"([\w.-]+/[\w.-]+?)"
@@ -163,3 +167,27 @@ ROUTES = {
     r"PUT /storage/(\w+)": Handler.store,
     f"POST /api/models/{REPO}/commit/main": Handler.commit,
 }
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """A fresh stand-in, which is the Hub for this process, with a token that may write."""
+    server = Hub()
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    settings = {  # the client reads its environment variables once, on import
+        "ENDPOINT": server.url,
+        "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "cache"),
+        "HF_TOKEN_PATH": str(tmp_path / "no-token"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_XET": True,
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(constants, name, value)
+    monkeypatch.setattr(hf_api.api, "endpoint", server.url)
+    monkeypatch.delenv("HUGGING_FACE_HUB_TOKEN", raising=False)
+    monkeypatch.setenv("HF_TOKEN", WRITE_TOKEN)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    yield server
+    server.shutdown()
+    server.server_close()

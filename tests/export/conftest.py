@@ -1,4 +1,5 @@
 import pytest
+from hub_stand_in import hub  # noqa: F401
 from models import tiny_model
 
 from sai.cli import main

@@ -1,40 +1,16 @@
 """The real huggingface_hub client against a Hub on loopback."""
 
 import shutil
-import threading
 
 import pytest
-from hub_stand_in import READ_TOKEN, WRITE_TOKEN, Hub, Repository
-from huggingface_hub import constants, hf_api
+from axk2_models import tiny_axk2
+from hub_stand_in import READ_TOKEN, WRITE_TOKEN, Repository
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import sai
 from sai.cli import main
 from sai.export import push
 from sai.export.formats import export_hub
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    server = Hub()
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    settings = {  # the client reads its environment variables once, on import
-        "ENDPOINT": server.url,
-        "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
-        "HF_HUB_CACHE": str(tmp_path / "cache"),
-        "HF_TOKEN_PATH": str(tmp_path / "no-token"),
-        "HF_HUB_OFFLINE": False,
-        "HF_HUB_DISABLE_XET": True,
-    }
-    for name, value in settings.items():
-        monkeypatch.setattr(constants, name, value)
-    monkeypatch.setattr(hf_api.api, "endpoint", server.url)
-    monkeypatch.delenv("HUGGING_FACE_HUB_TOKEN", raising=False)
-    monkeypatch.setenv("HF_TOKEN", WRITE_TOKEN)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    yield server
-    server.shutdown()
-    server.server_close()
 
 
 @pytest.fixture
@@ -70,6 +46,23 @@ def test_push_then_load_by_id(hub, checkpoint, tmp_path, capsys):
     assert (tmp_path / "again/model.safetensors").read_bytes() == repository.files[
         "model.safetensors"
     ]
+
+
+def test_axk2_goes_to_the_hub_in_its_native_format_only(hub, tokenizer, tmp_path, refused):
+    tiny_axk2(vocab_size=len(tokenizer)).save_pretrained(tmp_path / "axk2")
+    tokenizer.save_pretrained(tmp_path / "axk2")
+    assert main(["push", "lan/moe", "--model", str(tmp_path / "axk2")]) == 0
+    files = hub.repositories["lan/moe"].files
+    assert b"SK Telecom" in files["README.md"]
+    assert b"auto_map" not in files["config.json"]
+    native = AutoModelForCausalLM.from_pretrained("lan/moe", trust_remote_code=False)
+    assert type(native).__module__.startswith("transformers.models.axk2")
+
+    for kind, out in [("llama", tmp_path / "out"), ("gguf", tmp_path / "out.gguf")]:
+        error = refused("export", "--model", tmp_path / "axk2", "--format", kind, "--out", out)
+        assert "axk2" in error
+        assert "--format hub" in error
+        assert not out.exists()
 
 
 def test_a_folder_that_does_not_run_is_not_uploaded(hub, checkpoint, monkeypatch, refused):
