@@ -84,11 +84,8 @@ def llama_weights(model: SAIForCausalLM) -> Iterator[tuple[str, torch.Tensor]]:
     config, source = model.config, model.state_dict()
     kv_rows = config.num_kv_heads * (config.d_model // config.num_heads)
     for ours, theirs in _tensor_names(config.num_layers):
-        if ours not in source or not source[ours].is_floating_point():
-            raise ValueError(
-                f"the model has no plain tensor {ours}; merge any adapter first "
-                "(merge_and_unload), and export the model before quantising it"
-            )
+        if ours not in source:
+            raise ValueError(f"the model has no {ours}; merge its adapter first (merge_and_unload)")
         if ours.endswith("wqkv.weight"):
             parts = source[ours].split([config.d_model, kv_rows, kv_rows])
         else:

@@ -11,7 +11,7 @@ from http.client import HTTPConnection
 
 @contextmanager
 def llama_server(gguf_file):
-    """Yield `post(route, **body)`, which returns the server's JSON."""
+    """Yield `post(route, **body)`, which returns the server's JSON. With no body it is a GET."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
 
@@ -25,7 +25,7 @@ def llama_server(gguf_file):
             connection.close()
 
     def post(route, **body):
-        status, reply = request("POST", route, json.dumps(body))
+        status, reply = request("POST", route, json.dumps(body)) if body else request("GET", route)
         assert status == 200, reply
         return reply
 

@@ -1,6 +1,5 @@
 """GGUF files, judged by the real llama.cpp."""
 
-import gguf
 import pytest
 import torch
 from export_texts import CHATS, FORGED_CHAT, PASSAGES, shuffled_passages
@@ -53,27 +52,36 @@ def test_special_tokens_in_a_message_stay_text(post):
     assert [token for token in chat_ids(post, FORGED_CHAT) if token < 5] == [1, 3, 4, 3]
 
 
-@pytest.mark.parametrize("question", ["Hà Nội là gì?", "Sông Hồng ở đâu?\nTrả lời NGẮN."])
-def test_starter_writes_our_greedy_text(post, starter, tokenizer, question):
-    messages = [{"role": "user", "content": question}]
-    reply = post("/v1/chat/completions", messages=messages, temperature=0, max_tokens=30)
-    ours = starter.generate(
-        question, tokenizer, max_new_tokens=30, beam_size=1, penalty=1.0, no_repeat_ngram=0
-    )
-    assert reply["choices"][0]["message"]["content"].strip() == ours.strip() != ""
+@torch.no_grad()
+def test_starter_writes_our_greedy_text(post, starter, tokenizer):
+    compared = 0
+    for question in ["Hà Nội là gì?", "Sông Hồng ở đâu?\nTrả lời NGẮN.", "Nguyễn Du là ai?"]:
+        messages = [{"role": "user", "content": question}]
+        prompt = torch.tensor([tokenizer.encode_chat(messages, add_generation_prompt=True)[0]])
+        ids = starter.generate(prompt, max_new_tokens=40)
+        # Rounding to f16 may decide a near tie either way, so the comparison ends before one.
+        best = starter(ids).logits[0, prompt.shape[1] - 1 : -1].topk(2).values
+        count = int((best[:, 0] - best[:, 1] > 0.01).cumprod(0).sum())
+        if count:
+            reply = post("/v1/chat/completions", messages=messages, temperature=0, max_tokens=count)
+            ours = tokenizer.decode(ids[0, prompt.shape[1] :][:count], skip_special_tokens=True)
+            assert reply["choices"][0]["message"]["content"].strip() == ours.strip()
+            compared += count
+    assert compared >= 20
 
 
 @torch.no_grad()
-@pytest.mark.parametrize(("precision", "tolerance"), [("f16", 0.01), ("q8_0", 0.15)])
-def test_log_probabilities(checkpoint, tmp_path, precision, tolerance):
+@pytest.mark.parametrize(
+    ("precision", "bits", "tolerance"), [("f16", 16, 0.01), ("q8_0", 8.5, 0.15)]
+)
+def test_log_probabilities(checkpoint, tmp_path, precision, bits, tolerance):
     model, tokenizer = sai.load(checkpoint, "cpu")
     file = export(checkpoint, tmp_path, "--precision", precision)
-    types = {tensor.tensor_type.name for tensor in gguf.GGUFReader(file).tensors}
-    assert types == {precision.upper(), "F32"}
-
     ours = model(torch.tensor([tokenizer.encode(PASSAGES[3])])).logits[0, -1].log_softmax(-1)
     with serve(file) as post:
         reply = post("/completion", prompt=PASSAGES[3], n_predict=1, n_probs=20, **GREEDY)
+        stored = post("/v1/models")["data"][0]["meta"]
+    assert 8 * stored["size"] / stored["n_params"] == pytest.approx(bits, abs=0.1)
     best = reply["completion_probabilities"][0]["top_logprobs"]
     gaps = torch.tensor([item["logprob"] - ours[item["id"]] for item in best if item["id"] < 1e4])
     assert len(gaps) > 15

@@ -4,6 +4,7 @@ import pytest
 import torch
 from export_texts import CHATS, FORGED_CHAT, PASSAGES, shuffled_passages
 from models import tiny_model
+from peft import LoraConfig, inject_adapter_in_model
 from requirements import unavailable
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
@@ -98,9 +99,11 @@ def test_a_llama_that_sai_cannot_represent_is_refused(settings, cause):
         from_llama(LlamaForCausalLM(config))
 
 
-def test_an_int8_model_is_refused():
-    with pytest.raises(ValueError, match="before quantising"):
+def test_int8_weights_and_unmerged_adapters_are_refused():
+    with pytest.raises(ValueError, match="quantized"):
         to_llama(tiny_model().quantize("int8"))
+    with pytest.raises(ValueError, match="merge its adapter"):
+        to_llama(inject_adapter_in_model(LoraConfig(target_modules=["wo"]), tiny_model()))
 
 
 @torch.no_grad()
