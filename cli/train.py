@@ -30,7 +30,7 @@ def tokenizer(
 
 
 def train(
-    recipe: Annotated[str, Argument(help="A TOML file, or starter, 35M, 100M or 500M.")],
+    recipe: Annotated[str, Argument(help="A TOML file, or a shipped recipe such as 35M.")],
     out: Annotated[Path, Option(help="The run's folder. The same command resumes in it.")],
     data: Annotated[
         list[str] | None,

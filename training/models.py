@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import GenerationConfig, set_seed
+from transformers import set_seed
 
 from .. import STARTER, family, load
-from ..tokenization_sai import BOS, EOS, IM_END, UNK, SAITokenizer
+from ..tokenization_sai import SAITokenizer
 from .recipe import Recipe, RunOptions, Stage
 
 
@@ -42,9 +42,6 @@ def first_model(recipe: Recipe) -> tuple[Any, Any]:
     config = new_config(recipe, tokenizer)
     set_seed(recipe.seed)
     model = family(config.model_type)[1](config)
-    model.generation_config = GenerationConfig(
-        bos_token_id=BOS, eos_token_id=[EOS, IM_END], pad_token_id=UNK
-    )
     if config.model_type == "SAI":
         _start_small(model)
     return model, tokenizer

@@ -121,6 +121,8 @@ def _train(
     held_out = validation_rows(stage, corpora, rows, recipe.run.validation_tokens)
     steps, folder = len(rows) // stage.batch_rows, run.checkpoints(stage)
     arguments = training_arguments(stage, steps, recipe.run, recipe.seed, folder, len(held_out) > 0)
+    # A.X-K2's indexer, and experts that no token chose, get no gradient.
+    arguments.ddp_find_unused_parameters = model.config.model_type != "SAI"
     model = prepare_for_stage(model, stage, recipe.run, recipe.seed)
     trainer = StageTrainer(model, arguments, stage, rows, held_out)
     checkpoint = last_checkpoint(folder)

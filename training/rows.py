@@ -173,10 +173,10 @@ def training_rows(
     for name, rows in sources.items():
         if not rows.rows_an_epoch:
             raise ValueError(f"{name} has nothing to train on in rows of {stage.row_length} tokens")
-    an_epoch = sum(rows.rows_an_epoch for rows in sources.values())
-    steps = stage.steps or math.ceil((stage.epochs or 0) * an_epoch / stage.batch_rows)
     sizes = {name: rows.rows_an_epoch for name, rows in sources.items()}
-    weights = stage.mix if isinstance(stage.mix, dict) else sizes
+    weights: Mapping[str, float] = stage.mix if isinstance(stage.mix, dict) else sizes
+    an_epoch = min(sizes[name] * sum(weights.values()) / weights[name] for name in sizes)
+    steps = stage.steps or math.ceil((stage.epochs or 0) * an_epoch / stage.batch_rows)
     return Mixture(sources, _apportion(steps * stage.batch_rows, weights))
 
 

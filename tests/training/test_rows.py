@@ -112,6 +112,8 @@ def test_sources_are_mixed_evenly_by_weight(corpus_of):
     rows = training_rows(stage(64, {"a": 1, "b": 3}, steps=40), corpora, 0, {})
     is_chat = np.array([IM_START in row["input_ids"] for row in all_of(rows)])
     assert is_chat.reshape(10, 4).sum(1).tolist() == [3] * 10
+    epochs = training_rows(stage(64, {"a": 1, "b": 3}, epochs=3), corpora, 0, {})
+    assert epochs.counts["b"] == 3 * rows.sources["b"].rows_an_epoch  # it runs out first
 
 
 def test_whole_documents_and_their_copies_are_held_out_in_any_order(corpus_of, tokenizer):
