@@ -185,7 +185,7 @@ class LlamaCpp:
             raise ValueError("llama.cpp has no beam search")
         rows, length = len(work.prompts), len(work.prompts[0])
         sizes = {"-npl": rows, "-npp": length, "-ntg": work.new_tokens}
-        context = rows * (length + work.new_tokens)
+        context = max(rows * (length + work.new_tokens), 256)  # its warm-up needs room too
         options = self.settings | sizes | {"-c": context, "--output-format": "jsonl"}
         words = [str(word) for pair in options.items() for word in pair]
         for _ in range(10):  # it sometimes exits before its logging thread has printed the result
