@@ -78,7 +78,13 @@ class TransformerModel(nn.Module):
 
 
 def visibility(real: Tensor | None, positions: Tensor | None) -> Tensor | None:
-    """The causal mask [batch, 1, length, length] for padded or packed rows; None if neither.
+    """The causal mask [batch, 1, length, length] for padded or packed rows; None if neither."""
+    groups = documents(real, positions)
+    return None if groups is None else (groups[:, :, None] == groups[:, None, :]).tril()[:, None]
+
+
+def documents(real: Tensor | None, positions: Tensor | None) -> Tensor | None:
+    """A label for each token, [batch, length], that it shares with those it may see.
 
     `real` is false on padding. Without it, a position that does not rise starts a new document.
     """
@@ -88,6 +94,4 @@ def visibility(real: Tensor | None, positions: Tensor | None) -> Tensor | None:
         groups = (positions.diff(prepend=positions[:, :1] - 1) <= 0).cumsum(dim=1)
     else:
         return None
-    if (groups == groups[:, :1]).all():
-        return None
-    return (groups[:, :, None] == groups[:, None, :]).tril()[:, None]
+    return None if (groups == groups[:, :1]).all() else groups

@@ -10,12 +10,13 @@ from numpy import float32
 from numpy import ndarray as Array
 
 from .cpu_native import kernel
-from .cpu_simd import LANES, TILE_COLUMNS, TILE_ROWS, dot_tile, item, mix_tile
+from .cpu_simd import LANES, TILE_COLUMNS, TILE_ROWS, dot_tiles, item, mix_tile, put
 
 DEPTH_BYTES = 2048  # of each input row, so that a tile's rows stay in the first-level cache
 BLOCK_BYTES = 320 * 1024  # of the input, so that it stays in the second-level cache
 BLOCK_COLUMNS = 32
-PREFETCH_BYTES = 4096
+PREFETCH_BYTES = 2048
+ROUNDED_LIMIT = float32(2**31 // (128 * DEPTH_BYTES // 2))  # so that no 32-bit sum overflows
 HIDDEN = float32(-1e30)  # a masked score; finite, because the kernels assume no infinities
 
 
@@ -41,23 +42,28 @@ def exp(x: float32) -> float32:
 def multiply(x: Array, weight: Array, out: Array, first: int, last: int) -> None:
     """out[:, first:last] = x @ weight[first:last].T, reading the weights where they lie."""
     rows, depth = x.shape
-    whole = depth - depth % (LANES * 4 // x.itemsize)
-    stride = DEPTH_BYTES // x.itemsize
+    lanes, stride = LANES * 4 // x.itemsize, DEPTH_BYTES // x.itemsize
+    whole = depth - depth % lanes
     height = max(8, BLOCK_BYTES // (TILE_ROWS * depth * x.itemsize)) * TILE_ROWS
+    # A tile's columns lie far apart, because memory is fastest read as a few long streams.
+    gap = (last - first + TILE_COLUMNS - 1) // TILE_COLUMNS
+    own = weight[:last]
     for top in range(0, rows, height):
         bottom = min(top + height, rows)
         tiles = (bottom - top + TILE_ROWS - 1) // TILE_ROWS
-        width = TILE_COLUMNS if tiles == 1 else BLOCK_COLUMNS
-        # While one block of weights is used, its tiles fetch the next one between them.
-        pace = (TILE_COLUMNS * weight.itemsize + tiles - 1) // tiles
-        for left in range(first, last, width):
-            ahead = left * weight.strides[0] + max(width * weight.strides[0], PREFETCH_BYTES)
+        if tiles > 1:  # they share a block of weights, and fetch the next block between them
+            width = max(BLOCK_COLUMNS // TILE_COLUMNS, 4096 // own.strides[0])
+            lead = PREFETCH_BYTES + width * own.strides[0]
+        else:
+            width, lead = max(gap, 1) if depth <= stride else 1, PREFETCH_BYTES
+        pace = (lanes * own.itemsize + tiles - 1) // tiles
+        for left in range(first, first + gap, width):
+            right, ahead = min(left + width, first + gap), left * own.strides[0] + lead
             for start in range(0, max(whole, 1), stride):
                 stop = min(start + stride, whole)
                 for row in range(top, bottom, TILE_ROWS):
-                    for column in range(left, min(left + width, last), TILE_COLUMNS):
-                        dot_tile((x, weight, out, row, column, start, stop, ahead, pace))
-                        ahead += (stop - start) * pace
+                    dot_tiles((x, own, out, row, left, right, gap, start, stop, ahead, pace))
+                    ahead += (right - left) * ((stop - start) // lanes) * pace
     for k in range(whole, depth):
         for row in range(rows):
             for column in range(first, last):
@@ -93,15 +99,14 @@ def linear(task: int, tasks: int, x: Array, weight: Array, out: Array) -> None:
 
 @kernel
 def round_rows(task: int, tasks: int, x: Array, out: Array, scales: Array) -> None:
-    """x as 16-bit integers times a scale a row, small enough that no 32-bit sum overflows."""
+    """x as 16-bit integers times one scale a row."""
     width = x.shape[1]
-    limit = float32(min(32767, 2**31 // (128 * (width // 8 + 2))))
     for row in share(task, tasks, len(x)):
         largest = float32(1e-30)
         for i in range(width):
             largest = max(largest, abs(x[row, i]))
-        scales[row] = largest / limit
-        factor = limit / largest
+        scales[row] = largest / ROUNDED_LIMIT
+        factor = ROUNDED_LIMIT / largest
         for i in range(width):
             out[row, i] = np.int32(np.rint(x[row, i] * factor))
 
@@ -199,7 +204,7 @@ def store(task: int, tasks: int, part: Array, slots: Array, new: Array) -> None:
         for t in range(tokens):
             slot = slots[p, t]
             for i in range(width):
-                part[p, h, slot, i] = new[p, h, t, i]
+                put((part[p, h], slot, i, new[p, h, t, i]))
 
 
 @kernel

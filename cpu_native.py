@@ -12,13 +12,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from functools import cache
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import cached_assets_path
 
-from .cpu_simd import BFLOAT16, FLOAT16, I64, Matrix, cgutils, generated, intrinsic, ir, numba
+from .cpu_simd import BFLOAT16, FLOAT16, I64, Matrix, generated, intrinsic, ir, numba
 
 Operand = torch.Tensor | int | float
 
@@ -38,6 +38,13 @@ OPTIONS = {
 }
 CLAIMED, FINISHED, RELEASED, FAILED = range(4)  # counts of tasks; each has its own cache line
 IDLE_TURNS = 100_000  # about a millisecond: enough to bridge the search between two steps
+# As text, because Numba inlines no call with *operands, and only inlined loops vectorise.
+ENTRY = """
+def entry(task, tasks, address):
+    {0} = unpack(address, kinds)
+    body(task, tasks, {0})
+    return 1
+"""
 
 
 class Unsupported(Exception):
@@ -46,9 +53,7 @@ class Unsupported(Exception):
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Mark a kernel, or a piece of one. It is compiled when first used, and cached on disk."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(
-        function
-    )
+    return numba.njit(inline="always", **OPTIONS)(function)
 
 
 class Call:
@@ -191,28 +196,20 @@ def unpack(_: Any, address: Any, kinds: Any) -> Any:
     return kinds.instance_type(address, kinds), generate
 
 
-BODY: Any = None  # these two stand for a kernel and its operands' types; see `compile_kernel`
-KINDS: Any = None
-
-
-def _entry(task: int, tasks: int, operands: int) -> int:
-    BODY(task, tasks, *unpack(operands, KINDS))
-    return 1  # an exception, such as a failed bounds check, makes this 0
-
-
 @cache
 def compile_kernel(function: Any, kinds: tuple[Any, ...]) -> Any:
+    """A C function (task, tasks, address of the operands) that returns 0 if the kernel raised."""
     scalars = {int: numba.int64, float: numba.float32}
-    types = [
-        scalars.get(kind) or numba.types.Array(ITEM_TYPES[kind[0]], kind[1], "A") for kind in kinds
-    ]
-    # Numba caches by name, and does not see globals or other files; so the name tells of both.
-    entry = FunctionType(
-        _entry.__code__, globals() | {"BODY": function, "KINDS": numba.types.Tuple(types)}
-    )
-    source = _source_digest(inspect.getfile(function.py_func))
-    identity = repr((__name__, kinds, numba.config.BOUNDSCHECK, source))
-    entry.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+    types = [scalars.get(k) or numba.types.Array(ITEM_TYPES[k[0]], k[1], "A") for k in kinds]
+    scope: dict[str, Any] = {"body": function, "unpack": unpack, "kinds": numba.types.Tuple(types)}
+    scope["__name__"] = "builtins"  # loading from the cache imports this; ours has many names
+    names = "".join(f"operand{index}, " for index in range(len(kinds)))
+    exec(compile(ENTRY.format(names), _cache_anchor(), "exec"), scope)
+
+    # Numba caches by name, and sees neither globals nor other files; so the name tells of both.
+    entry, sources = scope["entry"], _source_digest(Path(inspect.getfile(function.py_func)).parent)
+    identity = hashlib.sha256(repr((kinds, numba.config.BOUNDSCHECK, sources)).encode())
+    entry.__qualname__ = f"{function.__name__}_{identity.hexdigest()[:16]}"
     signature = "int64(int64, int64, int64)"
     try:
         return numba.cfunc(signature, cache=True, **OPTIONS)(entry)
@@ -221,6 +218,19 @@ def compile_kernel(function: Any, kinds: tuple[Any, ...]) -> Any:
 
 
 @cache
-def _source_digest(kernel_file: str) -> str:
-    files = [*sorted(Path(__file__).parent.glob("cpu_*.py")), Path(kernel_file)]
+def _cache_anchor() -> str:
+    """Numba caches beside a source file. This empty one lets all model folders share kernels."""
+    try:
+        anchor = cached_assets_path("sai", "kernels") / "entries.py"
+        anchor.open("a").close()
+    except (OSError, ValueError):
+        return __file__
+    return str(anchor)
+
+
+@cache
+def _source_digest(folder: Path) -> str:
+    kernel_files = ("cpu_simd.py", "cpu_native.py", "cpu_kernels.py")
+    files = [Path(__file__).with_name(name) for name in kernel_files]
+    files += [] if folder == Path(__file__).parent else sorted(folder.glob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

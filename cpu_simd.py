@@ -4,6 +4,7 @@ Only LLVM's portable vector types appear here; LLVM picks each processor's instr
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -46,9 +47,13 @@ class Matrix:
             last = builder.add(column, builder.sub(count or I64(1), I64(1)))
             for index, size in [(row, self.rows), (column, self.columns), (last, self.columns)]:
                 cgutils.do_boundscheck(context, builder, index, size)
-        offset = builder.mul(row, self.row_bytes)
-        start = cgutils.pointer_add(builder, self.array.data, offset, self.item.as_pointer())
-        return builder.gep(start, [column])
+        return builder.gep(self.row_start(row, self.item), [column])
+
+    def row_start(self, row: Any, item: Any) -> Any:
+        builder = self.builder
+        data = builder.bitcast(self.array.data, I8.as_pointer())
+        start = builder.gep(data, [builder.mul(row, self.row_bytes)])
+        return builder.bitcast(start, item.as_pointer())
 
     def load(self, row: Any, column: Any, lanes: int) -> Any:
         """A vector of items, widened to float32 or int32."""
@@ -77,6 +82,8 @@ def generated(result: Any) -> Callable[[Callable[..., Any]], Any]:
                 Matrix(context, builder, kind, value)
                 if isinstance(kind, numba.types.Array)
                 else context.cast(builder, value, kind, numba.int64)
+                if isinstance(kind, numba.types.Integer)
+                else context.cast(builder, value, kind, numba.float32)
                 for kind, value in zip(
                     signature.args[0], cgutils.unpack_tuple(builder, values[0]), strict=True
                 )
@@ -95,41 +102,51 @@ def item(builder: Any, matrix: Matrix, row: Any, column: Any) -> Any:
 
 
 @generated(numba.void)
-def dot_tile(
+def put(builder: Any, matrix: Matrix, row: Any, column: Any, value: Any) -> None:
+    """Set one item of a float32 or float16 matrix."""
+    builder.store(builder.fptrunc(value, matrix.item), matrix.at(row, column))
+
+
+@generated(numba.void)
+def dot_tiles(
     builder: Any,
     x: Matrix,
     weight: Matrix,
     out: Matrix,
     top: Any,
     left: Any,
+    right: Any,
+    gap: Any,
     start: Any,
     stop: Any,
     ahead: Any,
     pace: Any,
 ) -> None:
-    """Add one tile of x[:, start:stop] @ weight[:, start:stop].T to `out`; from 0, overwrite it.
+    """Add tiles of x[:, start:stop] @ weight[:, start:stop].T to `out`; from 0, overwrite it.
 
-    Meanwhile prefetch the weights from byte `ahead` on, `pace` bytes for each item of depth.
-    Every result is summed in the same order, so it never depends on the rows beside it.
+    A tile starts at each column from `left` to `right`. Its own columns are `gap` apart, and any
+    past the end repeat the last. For each of them it prefetches the weights from byte `ahead` on,
+    `pace` bytes a vector. A result never depends on the rows beside it.
     """
     integer = x.item != F32
     lanes = 2 * LANES if integer else LANES  # neighbouring 16-bit products share a lane
+    offsets = [builder.mul(gap, I64(j)) for j in range(TILE_COLUMNS)]
     last = builder.sub(weight.rows, I64(1))
-    columns = [_least(builder, builder.add(left, I64(j)), last) for j in range(TILE_COLUMNS)]
-    lines = max(1, TILE_COLUMNS * lanes * _bytes(weight) // CACHE_LINE)
+    fetch = cgutils.alloca_once_value(builder, ahead)
     for rows in _each_height(builder, x, top):
-        sums = _zeros(builder, I32 if integer else F32, len(rows))
-        with cgutils.for_range_slice(builder, start, stop, I64(lanes)) as (depth, turn):
-            fetch = builder.add(ahead, builder.mul(builder.mul(turn, pace), I64(lanes)))
-            for line in range(lines):
-                _prefetch(builder, weight, builder.add(fetch, I64(line * CACHE_LINE)))
-            weights = [weight.load(column, depth, lanes) for column in columns]
-            for row, row_sums in zip(rows, sums, strict=True):
-                _accumulate(builder, row_sums, x.load(row, depth, lanes), weights)
-        count = builder.add(builder.sub(columns[-1], left), I64(1))
-        for row, row_sums in zip(rows, sums, strict=True):
-            totals = _totals(builder, [_to_float(builder, builder.load(s)) for s in row_sums])
-            _add_to(builder, out.at(row, left, count), count, totals, start)
+        with cgutils.for_range(builder, right, left) as tile:
+            columns = [_least(builder, builder.add(tile.index, by), last) for by in offsets]
+            sums = _zeros(builder, I32 if integer else F32, len(rows))
+            with cgutils.for_range_slice(builder, start, stop, I64(lanes)) as (depth, _):
+                for offset in offsets:
+                    _prefetch(builder, weight, offset, builder.load(fetch))
+                builder.store(builder.add(builder.load(fetch), pace), fetch)
+                weights = [weight.load(column, depth, lanes) for column in columns]
+                for row, row_sums in zip(rows, sums, strict=True):
+                    _accumulate(builder, row_sums, x.load(row, depth, lanes), weights)
+            vectors = [builder.load(total) for row in sums for total in row]
+            targets = [out.at(row, column) for row in rows for column in columns]
+            _store(builder, _totals(builder, vectors), targets, start)
 
 
 @generated(numba.void)
@@ -144,10 +161,9 @@ def mix_tile(
     for rows in _each_height(builder, shares, top):
         sums = _zeros(builder, F32, len(rows))
         with cgutils.for_range(builder, values.rows) as loop:
-            later = builder.mul(builder.add(loop.index, I64(16)), values.row_bytes)
-            later = builder.add(later, builder.mul(left, I64(_bytes(values))))
+            later, byte = builder.add(loop.index, I64(32)), builder.mul(left, I64(_bytes(values)))
             for line in range(0, TILE_COLUMNS * LANES * _bytes(values), CACHE_LINE):
-                _prefetch(builder, values, builder.add(later, I64(line)))
+                _prefetch(builder, values, later, builder.add(byte, I64(line)))
             vectors = [values.load(loop.index, column, LANES) for column in columns]
             for row, row_sums in zip(rows, sums, strict=True):
                 share = shares.load(row, loop.index, 1)
@@ -180,44 +196,41 @@ def _accumulate(builder: Any, sums: Sequence[Any], shared: Any, vectors: Sequenc
             name = f"llvm.fmuladd.v{LANES}f32"
             grown = _call(builder, name, shared.type, shared, vector, builder.load(total))
         else:  # LLVM knows this pattern as one instruction
-            pairs = builder.add(*_even_and_odd(builder, builder.mul(shared, vector)))
+            products = builder.mul(shared, vector)
+            pairs = builder.add(*(_pick(builder, range(i, 2 * LANES, 2), products) for i in (0, 1)))
             grown = builder.add(builder.load(total), pairs)
         builder.store(grown, total)
 
 
-def _totals(builder: Any, vectors: list[Any]) -> Any:
-    """A vector of each vector's sum."""
-    while len(vectors) > 1:
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [builder.fadd(*_even_and_odd(builder, *pair)) for pair in pairs]
-    (totals,) = vectors
-    while totals.type.count > TILE_COLUMNS:
-        totals = builder.fadd(*_even_and_odd(builder, totals))
-    return totals
+def _totals(builder: Any, vectors: list[Any]) -> list[Any]:
+    """Each vector's sum, as a float. Each level folds two vectors into one, to keep lanes busy."""
+    add = builder.fadd if vectors[0].type.element == F32 else builder.add
+    count = len(vectors)
+    owners = [[index] * LANES for index in range(count)]  # whose share each lane holds
+    for span in (span for span in (8, 4, 2, 1) if span < LANES):
+        low = [lane for lane in range(2 * LANES) if not lane & span]
+        if span < 4:  # stay within groups of four lanes, where shuffles are cheapest
+            low.sort(key=lambda lane: lane % LANES // 4)
+        high, pairs = [lane + span for lane in low], range(0, len(vectors), 2)
+        vectors = [
+            add(*(_pick(builder, half, *vectors[i : i + 2]) for half in (low, high))) for i in pairs
+        ]
+        owners = [[(owners[i] + owners[i : i + 2][-1])[lane] for lane in low] for i in pairs]
+    floats, lanes = [_to_float(builder, v) for v in vectors], list(chain(*owners))
+    places = (divmod(lanes.index(index), LANES) for index in range(count))
+    return [builder.extract_element(floats[vector], I32(lane)) for vector, lane in places]
 
 
-def _add_to(builder: Any, address: Any, count: Any, totals: Any, start: Any) -> None:
-    """Add the first `count` totals to memory, which counts as zero when `start` is."""
-    fresh = builder.icmp_signed("==", start, I64(0))
-
-    def add(target: Any, value: Any) -> None:
-        with builder.if_else(fresh) as (first, later):
-            with first:
-                builder.store(value, target, align=1)
-            with later:
-                builder.store(builder.fadd(builder.load(target, align=1), value), target, align=1)
-
-    whole = builder.icmp_signed("==", count, I64(TILE_COLUMNS))
-    with builder.if_else(whole, likely=True) as (inside, edge):
-        with inside:
-            add(builder.bitcast(address, totals.type.as_pointer()), totals)
-        with edge, cgutils.for_range(builder, count) as loop:
-            add(builder.gep(address, [loop.index]), builder.extract_element(totals, loop.index))
-
-
-def _even_and_odd(builder: Any, *vectors: Any) -> list[Any]:
-    lanes = sum(vector.type.count for vector in vectors)
-    return [_pick(builder, range(first, lanes, 2), *vectors) for first in (0, 1)]
+def _store(builder: Any, values: list[Any], targets: list[Any], start: Any) -> None:
+    """Add the values to their targets, which count as zero when `start` is. Targets may repeat."""
+    with builder.if_else(builder.icmp_signed("==", start, I64(0))) as (first, later):
+        with first:
+            for value, target in zip(values, targets, strict=True):
+                builder.store(value, target)
+        with later:
+            sums = [builder.fadd(builder.load(t), v) for v, t in zip(values, targets, strict=True)]
+            for value, target in zip(sums, targets, strict=True):
+                builder.store(value, target)
 
 
 def _pick(builder: Any, lanes: Sequence[int], *vectors: Any) -> Any:
@@ -239,9 +252,9 @@ def _bytes(matrix: Matrix) -> int:
     return matrix.context.get_abi_sizeof(matrix.item)
 
 
-def _prefetch(builder: Any, matrix: Matrix, offset: Any) -> None:
+def _prefetch(builder: Any, matrix: Matrix, row: Any, byte: Any) -> None:
     """A hint, which never faults, so it may point past the end."""
-    address = cgutils.pointer_add(builder, matrix.array.data, offset, I8.as_pointer())
+    address = builder.gep(matrix.row_start(row, I8), [byte])
     read, second_level, data = I32(0), I32(2), I32(1)
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, second_level, data)
 

@@ -41,10 +41,10 @@ FAST_FORMS: dict[Any, Callable[..., Any]] = {}
 VIEWS = {
     *("view", "reshape", "flatten", "unflatten", "transpose", "permute", "expand", "narrow"),
     *("split", "chunk", "unbind", "squeeze", "unsqueeze", "__getitem__"),
-    *("__get__", "__len__", "size", "dim", "numel", "is_floating_point"),  # facts about a tensor
 }
+FACTS = {"__get__", "__len__", "size", "dim", "numel", "is_floating_point"}
 TASK_ITEMS = 4096  # below this, handing work to another core costs more than it saves
-TASK_PRODUCTS = 2**19
+TASK_PRODUCTS = 2**17, 2**23  # the fewest worth a task; enough for its reads to reach full speed
 TASKS_PER_THREAD = 4  # lets a fast core take over from a slow one
 QUERY_BLOCK = 20
 
@@ -71,6 +71,10 @@ class Tape(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        if function is F.dropout:
+            return args[0]
+        if function.__name__ in FACTS:
+            return function(*args, **kwargs)
         tensors = list(_tensors([*args, *kwargs.values()]))
         if not any(map(self.varies, tensors)):
             return function(*args, **kwargs)
@@ -87,7 +91,9 @@ class Tape(TorchFunctionMode):
 
     def emit(self, kernel: Any, tasks: int, *operands: Operand) -> None:
         self.calls.append(Call(kernel, tasks, operands))
-        self._constants += [tensor for tensor in _tensors(operands) if not self.varies(tensor)]
+        self._constants += [
+            tensor.detach() for tensor in _tensors(operands) if not self.varies(tensor)
+        ]
 
     def tasks(self, units: int, work: int, task_work: int = TASK_ITEMS) -> int:
         """Into how many tasks to cut `work`, which comes in `units` that cannot be cut."""
@@ -151,9 +157,9 @@ def fast_form(*operators: Any) -> Callable[[Callable[..., Any]], Callable[..., A
     return register
 
 
-@fast_form(F.dropout, Tensor.contiguous, Tensor.float, Tensor.to, Tensor.type_as)
+@fast_form(Tensor.contiguous, Tensor.float, Tensor.to, Tensor.type_as)
 def _unchanged(tape: Tape, x: Tensor, *_: Any, **__: Any) -> Tensor:
-    """Decoding has no dropout, and its activations are float32 throughout."""
+    """Activations are float32 throughout."""
     require(x.dtype == torch.float32, "a change of type")
     return x
 
@@ -172,7 +178,9 @@ def _scaled_embedding(tape: Tape, ids: Tensor, weight: Tensor, scales: Tensor) -
 def _product_tasks(tape: Tape, x: Tensor, weight: Tensor) -> int:
     # Reading a weight costs about as much as using it on eight rows.
     work = weight.numel() * max(8, len(rows(x)))
-    return tape.tasks(math.ceil(len(weight) / 16), work, TASK_PRODUCTS)
+    fewest, enough = TASK_PRODUCTS
+    size = min(max(work // tape.threads, fewest), enough)
+    return tape.tasks(math.ceil(len(weight) / 16), work, size)
 
 
 @fast_form(F.linear)

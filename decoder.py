@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from .kv_buffer import KVBuffer, Placement, Window
 from .operators import PlainDecoding
+from .quantize import Int8Matrix
 
 PREFILL_TOKENS = 320  # in one pass: enough to keep the cores busy, few enough to stay in cache
 SHORTEST_STRETCH = 16
@@ -81,12 +82,12 @@ class Decoder:
         return self.step(last, np.zeros_like(last))
 
     def step(self, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
-        """Let beam i of each prompt be beam `parents[prompt, i]` followed by `tokens[prompt, i]`."""
+        """Make beam i of each prompt beam `parents[prompt, i]` plus `tokens[prompt, i]`."""
         return self._run(self.model.decode_step, tokens, self.buffer.place_beams(parents))
 
     @torch.inference_mode()
     def keep(self, wanted: np.ndarray) -> np.ndarray:
-        """Drop the prompts where `wanted` is false. Returns the old row of each one that is left."""
+        """Drop the prompts where `wanted` is false. Returns the old row of each one left."""
         order = np.arange(wanted.sum())
         order[~wanted[: len(order)]] = len(order) + np.flatnonzero(wanted[len(order) :])
         self.buffer.keep(order)
@@ -192,4 +193,5 @@ def _choose_operators(model: nn.Module) -> tuple[torch.dtype, Any]:
         from .cpu_tape import Tape
     except ImportError:
         return dtype, None
-    return torch.float32, Tape
+    quantized = any(isinstance(module, Int8Matrix) for module in model.modules())
+    return torch.float16 if quantized else torch.float32, Tape

@@ -10,6 +10,7 @@ from transformers.utils import GENERATION_CONFIG_NAME, cached_file
 from .decoder import describe_operators
 from .generate import generate, stream
 from .generate_tensors import generate_tensors
+from .operators import gather_weights
 from .quantize import quantize_int8
 
 HUB_ARGUMENTS = (
@@ -54,6 +55,16 @@ class SAIGenerationMixin:
         return describe_operators(self)
 
     @classmethod
+    def from_pretrained(cls, *arguments: Any, **options: Any) -> Any:
+        loaded = super().from_pretrained(*arguments, **options)  # type: ignore[misc]
+        gather_weights(loaded[0] if isinstance(loaded, tuple) else loaded)
+        return loaded
+
+    def post_init(self: Any) -> None:
+        super().post_init()  # type: ignore[misc]
+        gather_weights(self)
+
+    @classmethod
     def can_generate(cls) -> bool:
         return True
 
@@ -75,6 +86,8 @@ class SAIGenerationMixin:
         }
         if source and cached_file(source, GENERATION_CONFIG_NAME, **hub, **optional):
             self.generation_config = GenerationConfig.from_pretrained(source, **hub)
+            # Left unset, `pipeline` would sample.
+            self.generation_config.do_sample = bool(self.generation_config.do_sample)
 
 
 def _first_by_position(arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:

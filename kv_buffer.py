@@ -71,8 +71,7 @@ class KVBuffer:
         self.parts = [part for layer in self.layers for part in layer]
         self.capacity = slots
         self.device = device
-        self.lengths = np.zeros(prompts, np.int64)
-        self.visible = np.zeros((prompts, 1, 0), bool)  # [prompts, beams, slots in use]
+        self.visible = np.zeros((0, 1, 0), bool)  # [prompts, beams, slots in use]
         self._written = np.zeros(prompts, np.int64)  # no slot below this holds stray memory
         self._cleared = 0
 
@@ -84,7 +83,6 @@ class KVBuffer:
 
     def begin(self, lengths: np.ndarray) -> None:
         """Give each prompt one beam, which sees the first `lengths` slots."""
-        self.lengths = lengths
         self.visible = np.arange(lengths.max()) < lengths[:, None, None]
 
     def place_beams(self, parents: np.ndarray) -> Placement:
@@ -97,18 +95,26 @@ class KVBuffer:
         visible[prompt, np.arange(beams), slots] = True
         self.visible = visible[:, :, : max(in_use, slots.max() + 1)]
         self._written[:prompts] = np.maximum(self._written[:prompts], slots[:, -1] + 1)
-        positions = self.lengths[:, None].repeat(beams, axis=1)
-        self.lengths = self.lengths + 1
-        return Placement(positions, slots, self.visible)
+        return Placement(self.visible.sum(axis=2) - 1, slots, self.visible)
 
     def keep(self, order: np.ndarray) -> None:
-        """Keep the prompts in `order`, where each either stays in place or fills a dropped one's."""
+        """Keep the prompts in `order`, where each stays in place or fills a dropped one's."""
         in_use = self.visible.shape[2]
         for target in np.flatnonzero(order != np.arange(len(order))):
             for part in self.parts:
                 part[target, :, :in_use] = part[order[target], :, :in_use]
-        self.lengths, self.visible = self.lengths[order], self.visible[order]
+        self.visible = self.visible[order]
         self._written[: len(order)] = self._written[order]
+
+    def adopt(self, other: "KVBuffer") -> None:
+        """Copy in `other`'s prompts after these. There must be rows and slots to spare."""
+        (count, beams, in_use), (more, its_beams, used) = self.visible.shape, other.visible.shape
+        for part, source in zip(self.parts, other.parts, strict=True):
+            part[count : count + more, :, :used] = source[:more, :, :used]
+        visible = np.zeros((count + more, max(beams, its_beams), max(in_use, used)), bool)
+        visible[:count, :, :in_use], visible[count:, :, :used] = self.visible, other.visible
+        self._written[count : count + more] = other._written[:more]
+        self.visible, self._cleared = visible, 0
 
     def window(self, positions: Tensor, slots: Tensor, visible: Tensor) -> Window:
         prompts, _, in_use = visible.shape

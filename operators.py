@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import torch
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode, wrap_torch_function
@@ -10,6 +11,7 @@ from torch.overrides import TorchFunctionMode, wrap_torch_function
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 FEW_ROWS = range(2, 65)
+ALIGNMENT = 64
 
 
 def operator(function: Function) -> Function:
@@ -41,3 +43,21 @@ def few_row_linear(
         return F.linear(x, weight, bias)
     # BLAS repacks its right operand on every call, so the small one goes there.
     return (weight @ rows.T).T.contiguous().view(*x.shape[:-1], -1)
+
+
+def gather_weights(model: torch.nn.Module) -> None:
+    """Move a model's CPU weights into one NumPy block, which Linux backs with huge pages.
+
+    Decoding reads every weight at every step, and reads them up to a third faster there.
+    """
+    places: dict[int, list[torch.Tensor]] = {}  # tied weights share one
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.is_cpu and tensor.numel() and type(tensor.data) is torch.Tensor:
+            places.setdefault(tensor.data_ptr(), []).append(tensor)
+    block = np.empty(sum(first.nbytes + ALIGNMENT for first, *_ in places.values()), np.uint8)
+    for first, *others in places.values():
+        block = block[-block.ctypes.data % ALIGNMENT :]
+        place, block = torch.from_numpy(block[: first.nbytes]), block[first.nbytes :]
+        first.data = place.view(first.dtype).view(first.shape).copy_(first.data)
+        for tied in others:
+            tied.data = first.data

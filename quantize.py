@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .operators import few_row_linear, operator
+from .operators import few_row_linear, gather_weights, operator
 
 ROWS_AT_ONCE = 1024  # bounds the float copy that torch's form of the product needs
 
@@ -60,7 +60,10 @@ def quantize_int8(model: nn.Module) -> None:
         rounded = round_rows(model.get_parameter(f"{names[0]}.weight"))
         for name in names:
             model.set_submodule(name, replacements[type(model.get_submodule(name))](*rounded))
-    model.float().eval()
+    for module in model.modules():
+        if hasattr(module, "round_weights"):  # it holds matrices of its own, as stacked experts do
+            module.round_weights()
+    gather_weights(model.float().eval())
 
 
 def round_rows(weight: Tensor) -> tuple[Tensor, Tensor]:

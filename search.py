@@ -87,15 +87,20 @@ class Search:
         with closing(Decoder(self.model, prompts, self.options.beams, self.most_steps)) as decoder:
             logits = decoder.start(self.cache)
             while True:
-                parents = self._advance(*self._offers(logits))
+                tokens, parents = self.advance(logits)
                 yield
                 if len(self.results) == len(self.prompts):
                     return
                 if len(self.results) + len(self.prompt_of_row) > len(self.prompts):
                     rows = decoder.keep(~np.isin(self.prompt_of_row, list(self.results)))
                     self._keep(rows)
-                    parents = parents[rows]
-                logits = decoder.step(self.live.ids[:, :, self.first + self.length - 1], parents)
+                    tokens, parents = tokens[rows], parents[rows]
+                logits = decoder.step(tokens, parents)
+
+    def advance(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Take one step. Returns what the decoder needs for the next: tokens and parents."""
+        parents = self._advance(*self._offers(logits))
+        return self.live.ids[:, :, self.first + self.length - 1], parents
 
     def run(self) -> list[list[Hypothesis]]:
         for _ in self:
@@ -129,7 +134,7 @@ class Search:
         return rivals[0, np.logical_and.accumulate((rivals == rivals[0]).all(axis=0))].tolist()
 
     def _offers(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each live hypothesis's best next ids, and their log-probabilities; [prompts, beams, n]."""
+        """Each live hypothesis's best next ids and their log-probabilities: [prompts, beams, n]."""
         options, rules = self.options, self.rules
         prompts, beams, vocabulary = logits.shape
         logits = logits.reshape(-1, vocabulary)

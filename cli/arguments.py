@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import gc
 from typing import Annotated, Any
 
 from typer import Option
@@ -15,10 +16,16 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it
 
 
 def load_model(model: str | None, device: str | None, int8: bool = False) -> tuple[Any, Any]:
-    from transformers.utils import logging
+    # The imports make a million objects that all stay; collecting among them takes seconds.
+    gc.disable()
+    try:
+        from transformers.utils import logging
 
-    from .. import load
+        from .. import load
 
-    logging.disable_progress_bar()
-    network, tokenizer = load(model, device)
+        logging.disable_progress_bar()
+        network, tokenizer = load(model, device)
+    finally:
+        gc.freeze()
+        gc.enable()
     return network.quantize("int8") if int8 else network, tokenizer

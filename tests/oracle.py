@@ -1,4 +1,4 @@
-"""The beam search, written the slow and obvious way: no cache, no batch, one candidate at a time."""
+"""The beam search, the slow and obvious way: no cache, no batch, one candidate at a time."""
 
 import math
 import re

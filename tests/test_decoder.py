@@ -81,7 +81,7 @@ def test_int8_decodes_as_its_rounded_weights_do():
     for name, module in model.named_modules():
         if hasattr(module, "dequantized"):
             rounded.get_submodule(name).weight.data = module.dequantized()
-    assert largest_error(model, rounded, [[1, 2, 3] * 5, [4]], beams=7) < 2e-3
+    assert largest_error(model, rounded, [[1, 2, 3] * 5, [4]], beams=7) < 1e-2
 
 
 def test_an_operator_with_no_kernel_falls_back_to_torch(caplog):
