@@ -44,11 +44,11 @@ class Engine:
 
     def _work(self) -> None:
         while not self._stopping:
-            self._take_turn()
+            self.take_turn()
         for batch in self._batches.values():
             batch.close()
 
-    def _take_turn(self) -> None:
+    def take_turn(self) -> None:
         # One newcomer a turn, so that reading many prompts never stalls the running answers.
         if job := self._next_job():
             try:

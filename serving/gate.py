@@ -61,7 +61,7 @@ class Access:
 
 
 class Gate:
-    """Middleware. It gives each POST its `state.body`, and `state.ended` for the engine to watch."""
+    """Middleware: gives a POST its `state.body`, and `state.ended` for the engine to watch."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self.app, self.access = app, access

@@ -1,0 +1,115 @@
+"""The engine, turn by turn and with no thread. The oracle is `generate` on each prompt alone."""
+
+import random
+import threading
+
+import pytest
+import torch
+from models import tiny_model
+
+from sai.generate import TextSearch, fit_prompt
+from sai.options import SearchOptions
+from sai.serving import batches
+from sai.serving.batches import SearchBatch, SearchJob
+from sai.serving.engine import MAX_RUNNING_BEAMS, Engine
+
+
+class Client:
+    def __init__(self, engine, tokenizer, question="xin chào", **settings):
+        self.question, self.settings, self.events = question, settings, []
+        options = SearchOptions(**settings)
+        ids = fit_prompt(engine.model, question, tokenizer, options)
+        search = TextSearch(engine.model, tokenizer, [ids], options)
+        self.job = SearchJob(options.beams, self.events.append, threading.Event(), search, True)
+        engine.submit(self.job)
+
+
+def turns(engine, count=10_000):
+    for _ in range(count):
+        if engine.waiting or engine.running:
+            engine.take_turn()
+
+
+def on_plain_torch():
+    """A hook turns the kernels off; and unwritten slots hold NaN, as stray memory may."""
+    model = tiny_model()
+    model.norm.register_forward_hook(lambda *_: None)
+    init_cache = model.init_cache
+
+    def poisoned(*arguments):
+        buffer = init_cache(*arguments)
+        for part in buffer.parts:
+            part.fill_(torch.nan)
+        return buffer
+
+    model.init_cache = poisoned
+    return model
+
+
+@pytest.mark.parametrize("build", [tiny_model, on_plain_torch])
+def test_jobs_that_come_and_go_get_the_answers_that_they_get_alone(build, tokenizer, monkeypatch):
+    monkeypatch.setattr(batches, "SPARE_SLOTS", 4)  # so that the buffer must grow
+    model, rng, clients = build(), random.Random(0), []
+    engine = Engine(model)
+    extras = [{}, {"penalty": 3}, {"stop": "ng"}, {"temperature": 1}, {"top_k": 2}]
+    for seed in range(30):
+        question = " ".join(rng.choices(["hà", "nội", "1945", "là"], k=rng.choice([1, 4, 60])))
+        settings = {"beam_size": rng.choice([1, 3, 3]), "max_new_tokens": rng.randint(1, 30)}
+        settings |= rng.choice(extras) | {"seed": seed}
+        clients.append(Client(engine, tokenizer, question, **settings))
+        turns(engine, rng.choice([0, 1, 2, 6]))
+        if seed % 5 == 4:
+            clients.pop(-2).job.abandoned.set()
+    turns(engine)
+
+    for client in clients:
+        alone = model.generate(client.question, tokenizer, details=True, **client.settings)
+        *pieces, answer = client.events
+        assert [each.token_ids for each in answer.best] == [each.token_ids for each in alone.best]
+        assert answer.score == pytest.approx(alone.score, abs=1e-4)
+        assert "".join(pieces) == answer.text == alone.text
+
+
+def test_requests_with_different_options_share_their_steps(model, tokenizer):
+    engine = Engine(model)
+    for index in range(8):
+        Client(engine, tokenizer, max_new_tokens=20 - index, min_new_tokens=9, penalty=1 + index)
+    turns(engine)
+    assert engine.steps == 19
+
+
+@pytest.mark.parametrize("beams", [1, 5])
+def test_a_short_request_does_not_wait_for_a_long_one(model, tokenizer, beams):
+    engine = Engine(model)
+    long = Client(engine, tokenizer, min_new_tokens=200)
+    turns(engine, 5)
+    short = Client(engine, tokenizer, max_new_tokens=3, beam_size=beams)
+    turns(engine, 2)
+    assert short.job.done
+    assert not long.job.done
+
+
+def test_jobs_past_the_limit_wait_and_abandoned_ones_never_start(model, tokenizer):
+    engine, beams = Engine(model), MAX_RUNNING_BEAMS // 2
+    first, _, third, fourth = (Client(engine, tokenizer, beam_size=beams) for _ in range(4))
+    turns(engine, 4)
+    assert (len(engine.running), engine.waiting) == (2, 2)
+    first.job.abandoned.set()
+    third.job.abandoned.set()
+    steps_of_first = first.job.search.length
+    turns(engine, 2)
+    assert (first.job.search.length, third.job.search.length) == (steps_of_first, 0)
+    assert fourth.job in engine.running
+
+
+@pytest.mark.parametrize("stage", ["add", "step"])
+def test_a_failure_is_reported_and_the_engine_goes_on(model, tokenizer, monkeypatch, stage):
+    engine = Engine(model)
+    with monkeypatch.context() as patch:
+        patch.setattr(SearchBatch, stage, lambda *_: 1 / 0)
+        failed = Client(engine, tokenizer)
+        turns(engine)
+    assert isinstance(failed.events[-1], ZeroDivisionError)
+    later = Client(engine, tokenizer, max_new_tokens=4)
+    turns(engine)
+    assert later.events[-1].text == model.generate("xin chào", tokenizer, max_new_tokens=4)
