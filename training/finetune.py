@@ -68,7 +68,12 @@ def _recipe(locations: Sequence[str], options: FinetuneOptions, run: RunFolder) 
     corpora = [
         Corpus.prepare(where, tokenizer, run.tokens, options.held_out) for where in locations
     ]
-    stage = {"name": STAGE, "mix": list(data), "weight_decay": 0, "decay_share": 0.8}
+    stage: dict[str, Any] = {
+        "name": STAGE,
+        "mix": list(data),
+        "weight_decay": 0,
+        "decay_share": 0.8,
+    }
     stage |= (LORA if options.lora else FULL) | _sizes(
         corpora, model.config.max_position_embeddings
     )

@@ -21,6 +21,11 @@ def uses_cpu(options: RunOptions) -> bool:
     return options.device == "cpu" or not torch.accelerator.is_available()
 
 
+def is_sharded(options: RunOptions) -> bool:
+    """Accelerate offers FSDP on accelerators only."""
+    return options.fsdp and process_count() > 1 and not uses_cpu(options)
+
+
 def choose_precision(options: RunOptions) -> str:
     """bf16 only where the hardware has it: emulated, it is many times slower than fp32."""
     if options.precision != "auto":
@@ -52,7 +57,6 @@ def training_arguments(
     precision = choose_precision(options)
     if precision == "fp16" and uses_cpu(options):
         raise ValueError("precision fp16 needs a GPU; use bf16 or fp32")
-    sharded = options.fsdp and process_count() > 1 and not uses_cpu(options)
     arguments = TrainingArguments(
         output_dir=str(folder),
         run_name=stage.name,
@@ -66,7 +70,7 @@ def training_arguments(
         train_sampling_strategy="sequential",  # the rows come shuffled
         remove_unused_columns=False,
         dataloader_pin_memory=torch.cuda.is_available() and not uses_cpu(options),
-        fsdp=True if sharded else None,  # type: ignore[arg-type]
+        fsdp=True if is_sharded(options) else None,  # type: ignore[arg-type]
         logging_steps=options.log_every,
         logging_nan_inf_filter=False,
         eval_strategy="steps" if validate else "no",

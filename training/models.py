@@ -14,7 +14,7 @@ from .recipe import Recipe, RunOptions, Stage
 
 def new_config(recipe: Recipe, tokenizer: Any) -> Any:
     """The recipe's [model] table: `model_type`, `preset`, and any key of that family's config."""
-    settings = {"vocab_size": len(tokenizer)} | recipe.model
+    settings: dict[str, Any] = {"vocab_size": len(tokenizer)} | recipe.model
     config_class, _ = family(settings.pop("model_type", "SAI"))
     preset = settings.pop("preset", None)
     known = {*config_class().to_dict(), *config_class.attribute_map}

@@ -5,6 +5,7 @@ import random
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import sentencepiece
 
@@ -14,7 +15,7 @@ from .sources import read_examples
 
 SAMPLE_LINES = 200_000
 LINE_CHARACTERS = 2_000  # longer lines are cut into several, since SentencePiece would skip them
-SAI_FORMAT = {
+SAI_FORMAT: dict[str, Any] = {
     "model_type": "unigram",
     "normalization_rule_name": "identity",
     "remove_extra_whitespaces": False,

@@ -86,13 +86,18 @@ def test_after_sigkills_the_same_command_ends_with_the_same_weights(tmp_path, un
     assert not list(tmp_path.rglob(".sai-draft-*"))
 
 
-def test_two_processes_give_the_losses_of_one(tmp_path, without_dropout):
+@pytest.mark.parametrize(
+    "program",
+    [["--no-python", SAI_COMMAND], [Path(__file__).with_name("fsdp_on_cpu.py")]],
+    ids=["ddp", "fsdp"],
+)
+def test_two_processes_give_the_losses_of_one(tmp_path, without_dropout, program):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
     arguments = write_run(tmp_path, NO_DROPOUT, run_option("micro_batch_tokens = 64"))
-    command = [sys.executable, *launch, "--no-python", SAI_COMMAND, *arguments]
+    command = [sys.executable, *launch, *program, *arguments]
     subprocess.run(command, check=True, env=ONE_THREAD, cwd=tmp_path, timeout=400)
     assert report(tmp_path)["stages"][1]["processes"] == 2
     assert curves(tmp_path) == pytest.approx(curves(without_dropout), abs=1e-4)
