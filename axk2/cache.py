@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..kv_buffer import KVBuffer, LayerCache
+from ..operators import operator
 
 
 class LatentBuffer(KVBuffer):
@@ -24,24 +25,24 @@ class LatentBuffer(KVBuffer):
         positions = torch.zeros(prompts, 1, slots, 1, dtype=torch.int64, device=device)
         self.layers.append([positions])
         self.parts.append(positions)
+        self.rows = prompts
+        self.length = 0  # the tokens that `forward` has put in each row
 
     def get_seq_length(self) -> int:
-        """How many tokens `forward` has put in each row."""
-        return int(self.lengths[0])
+        return self.length
 
     def extend(self, tokens: int) -> list[LayerCache]:
-        """Room for more tokens at the end of every row, for `forward`; add to `lengths` after."""
-        start = self.get_seq_length()
-        stop = start + tokens
+        """Room for more tokens at the end of every row, for `forward`; add to `length` after."""
+        start, stop = self.length, self.length + tokens
         if stop > self.capacity:
             self._move_to(max(stop, 2 * self.capacity))
         elif start and not all(map(_may_overwrite, self.parts)):
             self._move_to(self.capacity)
-        slots = torch.arange(start, stop, device=self.device).expand(len(self.lengths), -1)
+        slots = torch.arange(start, stop, device=self.device).expand(self.rows, -1)
         return [LayerCache([part[:, :, :stop] for part in parts], slots) for parts in self.layers]
 
     def _move_to(self, capacity: int) -> None:
-        used = self.get_seq_length()
+        used = self.length
         for parts in self.layers:
             for place, part in enumerate(parts):
                 spare = part.new_empty(len(part), 1, capacity - used, part.shape[3])
@@ -58,5 +59,9 @@ def _may_overwrite(part: Tensor) -> bool:
 
 def key_positions(caches: Sequence[LayerCache], positions: Tensor) -> Tensor:
     """Note the new tokens' positions [batch, tokens]; return those of all slots [batch, slots]."""
-    (stored,) = caches[-1].append(positions[:, None, :, None])
-    return stored[:, 0, :, 0]
+    return store_positions(caches[-1].parts[0][:, 0, :, 0], caches[-1].new_slots, positions)
+
+
+@operator
+def store_positions(stored: Tensor, slots: Tensor, positions: Tensor) -> Tensor:
+    return stored.scatter_(1, slots, positions)

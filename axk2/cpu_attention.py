@@ -10,6 +10,13 @@ from .indexer import POSITION_BITS, UNSEEN
 
 
 @kernel
+def store_positions(task: int, tasks: int, stored: Array, slots: Array, positions: Array) -> None:
+    for prompt in range(len(slots)):
+        for token in range(slots.shape[1]):
+            stored[prompt, slots[prompt, token]] = positions[prompt, token]
+
+
+@kernel
 def score_keys(
     task: int,
     tasks: int,
@@ -92,7 +99,7 @@ def prioritize(scores: Array, positions: Array, seen: Array, out: Array) -> None
 
 @kernel
 def threshold(priorities: Array, wanted: int) -> int:
-    """A value that just `wanted` priorities reach, by bisection: counting vectorises, sorting not."""
+    """A value that just `wanted` priorities reach, by bisection, since counting vectorises."""
     low, high = UNSEEN + 1, -(UNSEEN + 1)
     while high - low > 1:
         middle, reaching = low + (high - low) // 2, 0

@@ -9,10 +9,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..cpu_kernels import round_rows
-from ..cpu_tape import FAST_FORMS, TASK_PRODUCTS, Tape, fast_form, require, rows, view
+from ..cpu_tape import FAST_FORMS, Tape, fast_form, require, rows, view
 from ..SwiGLU import swiglu
 from . import cpu_attention, cpu_experts, cpu_rows
 from .attention import per_head
+from .cache import store_positions
 from .experts import Stack, run_experts
 from .indexer import Index
 from .layers import Activation, sigmoid_gate
@@ -21,6 +22,7 @@ from .router import Routing, route
 from .sight import Sight
 from .sparse import sparse_attention
 
+TASK_PRODUCTS = 2**18  # the fewest that are worth a task
 INDEX_ROWS = 80  # indexer heads of as many tokens as meet a stretch of keys at once
 INDEX_STRETCH = 128
 
@@ -84,6 +86,12 @@ def _per_head(tape: Tape, x: Tensor, matrices: Tensor) -> Tensor:
     return out
 
 
+@fast_form(store_positions)
+def _store_positions(tape: Tape, stored: Tensor, slots: Tensor, positions: Tensor) -> Tensor:
+    tape.emit(cpu_attention.store_positions, 1, stored, slots, positions)
+    return stored
+
+
 @fast_form(sparse_attention)
 def _sparse_attention(
     tape: Tape,
@@ -98,7 +106,7 @@ def _sparse_attention(
     chosen = _choose(tape, index, sight)
     (count, heads, width), top_k = _heads(query).shape, chosen.shape[1] - 1
     units = count * max(1, heads // 8)  # each unit gathers for itself
-    tasks = tape.tasks(units, query.numel() * top_k, TASK_PRODUCTS // 2)
+    tasks = tape.tasks(units, query.numel() * top_k, TASK_PRODUCTS)
     everything = torch.ones(top_k, dtype=torch.bool)
     scratch = tape.empty(tasks, top_k, width), tape.empty(tasks, heads, top_k)
     out = _empty(tape, *query.shape[:3], rank)

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from transformers import AXK2Config
 from transformers.modeling_outputs import MoeCausalLMOutputWithPast, MoeModelOutputWithPast
 from transformers.utils import can_return_tuple
 
 from ..generation_mixin import SAIGenerationMixin
 from ..kv_buffer import Window
-from ..loss import IGNORE, causal_lm_loss
+from ..modeling_sai import loss_and_logits
+from ..TransformerModel import documents
 from .cache import LatentBuffer, key_positions
 from .checkpoint import AXK2PreTrainedModel
 from .config import build_rope, check_config
@@ -49,7 +49,7 @@ class AXK2Model(AXK2Network, AXK2PreTrainedModel):
             raise ValueError("give either input_ids or inputs_embeds")
         batch, tokens = inputs.shape[:2]
         buffer = self._buffer(past_key_values if cache is None else cache, use_cache, batch, tokens)
-        past = buffer.get_seq_length() if buffer else 0
+        past = buffer.length if buffer else 0
         if attention_mask is not None and attention_mask.shape != (batch, past + tokens):
             raise ValueError(
                 f"attention_mask is {list(attention_mask.shape)}, not {[batch, past + tokens]}"
@@ -61,15 +61,16 @@ class AXK2Model(AXK2Network, AXK2PreTrainedModel):
             positions = position_ids.long().expand(batch, -1)
         caches = buffer.extend(tokens) if buffer else None
         known = key_positions(caches, positions) if caches else positions
+        padded = attention_mask is not None and not attention_mask.all()
         sight = Sight(
             known,
             documents=documents(attention_mask, None if position_ids is None else known),
-            real=None if attention_mask is None else attention_mask[:, past:].bool(),
+            real=attention_mask[:, past:].bool() if padded else None,  # type: ignore[index]
         )
         trace = Trace(*([] if self._wants(name, kwargs) else None for name in vars(Trace())))
         hidden = self.forward_features(inputs, positions, sight, caches, trace)
         if buffer:
-            buffer.lengths += tokens
+            buffer.length += tokens
         if trace.hidden_states is not None:
             trace.hidden_states.append(hidden)
         traced = {name: tuple(found) for name, found in vars(trace).items() if found is not None}
@@ -90,8 +91,8 @@ class AXK2Model(AXK2Network, AXK2PreTrainedModel):
                 f"past_key_values is a {type(given).__name__}, and this model keeps its own KV "
                 "buffer: pass the one that an earlier call with use_cache=True returned"
             )
-        if len(given.lengths) != batch:
-            raise ValueError(f"the cache has {len(given.lengths)} rows, and the input {batch}")
+        if given.rows != batch:
+            raise ValueError(f"the cache has {given.rows} rows, and the input {batch}")
         return given
 
 
@@ -137,6 +138,7 @@ class AXK2ForCausalLM(SAIGenerationMixin, AXK2PreTrainedModel):
         if self.device.type == "cpu":
             with suppress(ImportError):  # without Numba, torch's operators serve
                 import_module(".cpu_forms", __package__)
+                dtype = torch.promote_types(dtype, torch.float32)  # what those kernels read
         return self.model.init_cache(prompts, slots, dtype)
 
     def prefill(self, tokens: Tensor, window: Window) -> None:
@@ -154,29 +156,3 @@ class AXK2ForCausalLM(SAIGenerationMixin, AXK2PreTrainedModel):
         for module in self.modules():
             if isinstance(module, Router):
                 module.rebalance(bias_step)
-
-
-def documents(real: Tensor | None, positions: Tensor | None) -> Tensor | None:
-    if real is not None:
-        groups = real.bool()
-    elif positions is not None:
-        groups = (positions.diff(prepend=positions[:, :1] - 1) <= 0).cumsum(dim=1)
-    else:
-        return None
-    return None if (groups == groups[:, :1]).all() else groups
-
-
-def loss_and_logits(
-    head: Any, hidden: Tensor, labels: Any, shift_labels: Any, count: Any, keep: int | Tensor
-) -> tuple[Tensor | None, Tensor | None]:
-    if shift_labels is not None and type(head) is nn.Linear:
-        return causal_lm_loss(hidden, head.weight, shift_labels, count), None
-    logits = head(hidden[:, slice(-keep, None) if isinstance(keep, int) else keep])
-    if shift_labels is None and labels is not None:
-        shift_labels = F.pad(labels[:, 1:], (0, 1), value=IGNORE)
-    if shift_labels is None:
-        return None, logits
-    targets = shift_labels.to(logits.device).flatten()
-    total = F.cross_entropy(logits.flatten(0, 1).float(), targets, reduction="sum")
-    count = (targets != IGNORE).sum() if count is None else count
-    return total / torch.as_tensor(count, device=total.device).clamp(min=1), logits

@@ -12,10 +12,12 @@ class Sight(NamedTuple):
     positions: Tensor  # of the keys, [batch, keys]
     mask: Tensor | None = None  # from the search, [batch, tokens, keys]
     documents: Tensor | None = None  # [batch, keys]; absent if each row is one document
-    real: Tensor | None = None  # [batch, tokens], false on padding
+    real: Tensor | None = None  # [batch, tokens], false on padding, which attends to nothing
 
-    def is_causal(self, tokens: int) -> bool:
-        return self.mask is None and self.documents is None and tokens == self.positions.shape[1]
+    def is_plain(self, tokens: int) -> bool:
+        """Whether a causal mask says it all."""
+        unmarked = self.mask is None and self.documents is None and self.real is None
+        return unmarked and tokens == self.positions.shape[1]
 
     def of(self, block: slice, tokens: int) -> Tensor:
         """What a block of the tokens sees, [batch, block, keys up to the last that it might]."""

@@ -33,7 +33,7 @@ def sparse_attention(
     dropout: float,
 ) -> Tensor:
     """Each head's mix of values, [batch, tokens, heads, rank]."""
-    if index is None and sight.is_causal(query.shape[1]):
+    if index is None and sight.is_plain(query.shape[1]):
         return _to_all(query, latents, None, scale, dropout)[..., :rank]
     # Gathering again in the backward pass is cheaper than keeping tokens x top_k latents.
     learning = torch.is_grad_enabled()
@@ -55,7 +55,7 @@ def sparse_attention(
 def attention_weights(
     query: Tensor, latents: Tensor, index: Index | None, sight: Sight, scale: float
 ) -> Tensor:
-    """For inspection only: the weights that `sparse_attention` uses, [batch, heads, tokens, keys]."""
+    """For inspection: the weights that `sparse_attention` uses, [batch, heads, tokens, keys]."""
     allowed = query.new_zeros(*query.shape[:2], latents.shape[1], dtype=torch.bool)
     for block, visible, chosen in _blocks(query, index, sight):
         if chosen is not None:
