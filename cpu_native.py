@@ -18,19 +18,18 @@ import numpy as np
 import torch
 from huggingface_hub import cached_assets_path
 
-from .cpu_simd import BFLOAT16, FLOAT16, I64, Matrix, generated, intrinsic, ir, numba
+from .cpu_simd import BFLOAT16, FLOAT16, HAS_FLOAT16, I64, Matrix, generated, intrinsic, ir, numba
 
 Operand = torch.Tensor | int | float
 
 ITEM_TYPES = {
     torch.float32: numba.float32,
-    torch.float16: FLOAT16,
     torch.bfloat16: BFLOAT16,
     torch.int64: numba.int64,
     torch.int16: numba.int16,
     torch.int8: numba.int8,
     torch.bool: numba.uint8,
-}
+} | ({torch.float16: FLOAT16} if HAS_FLOAT16 else {})
 OPTIONS = {
     "error_model": "numpy",
     "fastmath": {"nnan", "nsz", "arcp", "contract", "reassoc"},

@@ -20,7 +20,10 @@ except ImportError as error:
 # Numba has no 16-bit floats, so their arrays hold one-field records that name the format.
 FLOAT16, BFLOAT16 = (numba.from_dtype(np.dtype([(name, "u2")])) for name in ("half", "bfloat"))
 
-_WIDE = "+avx512f" in (numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten())
+_FEATURES = numba.core.registry.cpu_target.target_context.codegen().magic_tuple()[2]
+# Without the instruction, LLVM would call a conversion routine that Numba does not link.
+HAS_FLOAT16 = "+f16c" in _FEATURES or not binding.get_process_triple().startswith("x86")
+_WIDE = "+avx512f" in _FEATURES
 LANES = 16 if _WIDE else 8  # floats in a vector
 TILE_ROWS = 5
 TILE_COLUMNS = 4 if _WIDE else 2  # as many as leave registers for the operands

@@ -190,8 +190,9 @@ def _choose_operators(model: nn.Module) -> tuple[torch.dtype, Any]:
     if devices != ["cpu"] or hooked or dtype == torch.float64:
         return dtype, None
     try:
+        from .cpu_simd import HAS_FLOAT16
         from .cpu_tape import Tape
     except ImportError:
         return dtype, None
     quantized = any(isinstance(module, Int8Matrix) for module in model.modules())
-    return torch.float16 if quantized else torch.float32, Tape
+    return torch.float16 if quantized and HAS_FLOAT16 else torch.float32, Tape

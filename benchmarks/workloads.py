@@ -1,0 +1,49 @@
+"""The decoding workloads that the benchmarks share."""
+
+import time
+from typing import NamedTuple
+
+import torch
+
+import sai
+
+
+class Workload(NamedTuple):
+    prompts: int
+    length: int
+    beams: int
+    new_tokens: int
+
+    def prompt_ids(self):
+        generator = torch.Generator().manual_seed(0)
+        return torch.randint(5, 10_000, (self.prompts, self.length), generator=generator)
+
+
+WORKLOADS = {
+    "chat": Workload(prompts=1, length=20, beams=5, new_tokens=200),
+    "greedy": Workload(prompts=1, length=20, beams=1, new_tokens=200),
+    "long": Workload(prompts=1, length=1024, beams=5, new_tokens=200),
+    "batch": Workload(prompts=8, length=20, beams=5, new_tokens=100),
+}
+
+
+def random_model(preset, **shape):
+    torch.manual_seed(0)
+    model = sai.SAIForCausalLM(sai.SAIConfig.preset(preset, **shape)).eval()
+    with torch.no_grad():
+        model.embed.weight[2] = 0  # some engines end a beam at [EOS] whatever they are told
+    model.generation_config.eos_token_id = 2
+    return model
+
+
+def seconds(model, work, **options):
+    """One whole `generate` call, for SAI or Transformers, with the output's length forced."""
+    ids = work.prompt_ids()
+    options = {"attention_mask": torch.ones_like(ids), "num_beams": work.beams} | options
+    lengths = {"max_new_tokens": work.new_tokens, "min_new_tokens": work.new_tokens}
+    start = time.perf_counter()
+    out = model.generate(ids, repetition_penalty=1.2, no_repeat_ngram_size=3, **lengths, **options)
+    elapsed = time.perf_counter() - start
+    if out.shape[1] != work.length + work.new_tokens:
+        raise RuntimeError(f"asked for {work.new_tokens} tokens, got {out.shape[1] - work.length}")
+    return elapsed
