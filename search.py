@@ -137,7 +137,7 @@ class Search:
         """Each live hypothesis's best next ids and their log-probabilities: [prompts, beams, n]."""
         options, rules = self.options, self.rules
         prompts, beams, vocabulary = logits.shape
-        logits = logits.reshape(-1, vocabulary)
+        logits = np.ascontiguousarray(logits).reshape(-1, vocabulary)
         history = self.live.ids.reshape(len(logits), -1)[:, : self.first + self.length]
         if options.penalty != 1:
             penalize(logits, history, options.penalty)

@@ -1,7 +1,7 @@
 """From a hypothesis's logits to the ids that it offers: the penalty, the bans and sampling.
 
-Everything works on all rows at once. A history is [rows, length] ids, padded on the left with
-at least one -1.
+Everything works on all rows at once. Logits are contiguous, [rows, vocabulary]. A history is
+[rows, length] ids, padded on the left with at least one -1.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,10 +16,11 @@ GROUP = 16
 
 def penalize(logits: np.ndarray, history: np.ndarray, penalty: float) -> None:
     """Make every id of the history less likely, once."""
-    rows, columns = np.nonzero(history >= 0)
-    seen = rows, history[rows, columns]
-    old = logits[seen]
-    logits[seen] = np.where(old > 0, old / penalty, old * penalty)
+    ids = np.where(history < 0, history[:, -1:], history)  # an id may be given twice
+    if ids[0, 0] >= 0:
+        flat, ids = logits.reshape(-1), ids + np.arange(0, logits.size, logits.shape[1])[:, None]
+        old = flat[ids]
+        flat[ids] = (np.minimum if penalty > 1 else np.maximum)(old / penalty, old * penalty)
 
 
 def log_sum_exp(logits: np.ndarray) -> np.ndarray:

@@ -43,8 +43,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, (module, function) in COMMANDS.items():
         app.command(name)(getattr(import_module(f".{module}", __name__), function))
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if arguments is None:  # as a program, clean up after `kill` as after Ctrl-C
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if arguments is None:  # as a program
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         return app(words, prog_name="sai", standalone_mode=False) or 0
     except (KeyboardInterrupt, typer.Abort):

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import math
 import random
 import threading
 from contextlib import closing
@@ -10,36 +9,12 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
-from models import tiny_model
+from models import largest_error, tiny_model
 
 import sai
 from sai.decoder import Decoder
 
 ACCELERATOR = torch.accelerator.current_accelerator(check_available=True)
-
-
-def largest_error(model, reference, prompts, beams, seed=0, steps=6):
-    """Wander through random beams, dropping a prompt on the way, from a buffer full of NaN."""
-    generator = np.random.default_rng(seed)
-    texts, errors = [[prompt] for prompt in prompts], []
-    with closing(Decoder(model, prompts, beams, steps + 1)) as decoder, torch.inference_mode():
-        for part in decoder.buffer.parts:
-            part.fill_(math.nan)
-        logits = decoder.start()
-        for step in range(steps):
-            for row, found in zip(texts, logits, strict=True):
-                expected = reference(torch.tensor(row)).logits[:, -1].float().numpy()
-                errors.append(np.abs(found - expected).max())
-            if step == 2 and len(texts) > 1:
-                texts = [texts[row] for row in decoder.keep(np.arange(len(texts)) > 0)]
-            parents = generator.integers(len(texts[0]), size=(len(texts), beams))
-            tokens = generator.integers(model.config.vocab_size, size=parents.shape)
-            texts = [
-                [[*row[parent], token] for parent, token in zip(*choice, strict=True)]
-                for row, *choice in zip(texts, parents.tolist(), tokens.tolist(), strict=True)
-            ]
-            logits = decoder.step(tokens, parents)
-    return np.max(errors)
 
 
 @pytest.mark.usefixtures("operators")
