@@ -6,7 +6,7 @@ Every file holds {"text": ...} rows. Each line of a test text loses its accents 
 A word is a run of letters, so a syllable; numbers and punctuation do not count. It is right if it
 comes back as it was, with "hòa" and "hoà" taken as one spelling. "Syllables" leaves out the words
 that cannot be Vietnamese, such as "Paris", which are easy. The baseline gives each word its most
-frequent form in the training files.
+frequent form in the training files, less any line that is also in a test.
 """
 
 import argparse
@@ -35,11 +35,12 @@ def spelling(word):
     return OLD_PLACEMENT.sub(r"\1\3\2", unicodedata.normalize("NFD", word.lower()))
 
 
-def most_frequent_forms(paths):
+def most_frequent_forms(paths, unseen):
     counts = Counter()
     for path in paths:
         for line in read(path):
-            counts.update(WORD.findall(line.lower()))
+            if line not in unseen:
+                counts.update(WORD.findall(line.lower()))
     merged = Counter()
     for word, count in counts.items():
         merged[spelling(word)] += count
@@ -63,12 +64,12 @@ def main():
     model = model.quantize("int8") if arguments.int8 else model
     restorer = Restorer(model, tokenizer, arguments.beam_size)
     restorer.restore(["xin chao"])  # compiles the kernels
-    forms = most_frequent_forms(arguments.train)
+    tests = {path: list(read(path)) for path in arguments.tests}
+    forms = most_frequent_forms(arguments.train, set().union(*tests.values()))
 
     print("| Text | Words | Right | Syllables right | Baseline | Words a second |")
     print("|---|--:|--:|--:|--:|--:|")
-    for path in arguments.tests:
-        lines = list(read(path))
+    for path, lines in tests.items():
         bare = [strip_accents(line) for line in lines]
         start = time.perf_counter()
         restored = restorer.restore(bare)

@@ -83,8 +83,8 @@ def speed():
             call(port, CHAT, chat(5))
             print("| Requests | 1 client | 8 clients | Ratio |\n|---|--:|--:|--:|")
             for name, workload in WORKLOADS.items():
-                one = tokens_a_second(port, 1, 5, *workload)
-                eight = tokens_a_second(port, 8, 32, *workload)
+                one = tokens_a_second(port, 1, 6, *workload)
+                eight = tokens_a_second(port, 8, 48, *workload)
                 print(f"| {name} | {one:.0f} | {eight:.0f} | {eight / one:.1f} |", flush=True)
 
 

@@ -6,12 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
 
-from ..decoder import Decoder
 from ..generate import TextSearch
-
-SPARE_SLOTS = 256
+from .shared_decoder import SharedDecoder
 
 
 @dataclass(eq=False)
@@ -59,34 +56,6 @@ class SteppedJob(Job):
     steps: Generator[None, None, Any]
 
 
-class SharedDecoder(Decoder):
-    """A decoder that takes over prompts which other decoders have read, and grows as needed."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__(model, [[0]], beams=1, new_tokens=1)
-
-    @torch.inference_mode()
-    def adopt(self, other: Decoder) -> None:
-        count, _, in_use = self.buffer.visible.shape
-        self._reserve(count + 1, max(in_use, other.buffer.visible.shape[2]))
-        self.buffer.adopt(other.buffer)
-
-    def step(self, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
-        self._reserve(len(tokens), self.buffer.visible.shape[2] + tokens.shape[1])
-        return super().step(tokens, parents)
-
-    def _reserve(self, prompts: int, slots: int) -> None:
-        old, part = self.buffer, self.buffer.parts[0]
-        if prompts <= len(part) and slots <= old.capacity:
-            return
-        self._drop_replay()
-        with torch.inference_mode():
-            self.buffer = self.model.init_cache(
-                2 * prompts, slots * 5 // 4 + SPARE_SLOTS, part.dtype
-            )
-            self.buffer.adopt(old)
-
-
 class SearchBatch:
     """Searches with the same number of beams, which share each pass through the network."""
 
@@ -96,15 +65,11 @@ class SearchBatch:
         self.decoder = SharedDecoder(model)
 
     def add(self, job: Any) -> None:
-        reader = Decoder(self.model, job.search.prompts, beams=1, new_tokens=1)
-        try:
-            job.advance(reader.start())
-        finally:
-            reader.close()
         self._drop_unwanted()
-        if job.wanted:
-            self.decoder.adopt(reader)
-            self.jobs.append(job)
+        [prompt] = job.search.prompts
+        self.decoder.add(prompt[:-1])
+        job.next_step = np.array([prompt[-1:]]), np.zeros((1, 1), np.int64)
+        self.jobs.append(job)
 
     def step(self) -> None:
         self._drop_unwanted()
@@ -112,7 +77,7 @@ class SearchBatch:
             return
         tokens, parents = np.zeros((2, len(self.jobs), self.jobs[0].beams), np.int64)
         for row, job in enumerate(self.jobs):
-            count = job.next_step[0].shape[1]  # a small top_k leaves beams empty at first
+            count = job.next_step[0].shape[1]  # a search starts with one beam
             tokens[row, :count], parents[row, :count] = job.next_step
         for job, logits in zip(self.jobs, self.decoder.step(tokens, parents), strict=True):
             job.advance(logits[None])

@@ -67,10 +67,9 @@ function chatRequest(question) {
 }
 
 function describeEnd({ score, best, finish_reason }) {
-  const format = (value) => value.toFixed(3).replace(".", ",");
-  const note = `Điểm ${format(score)}${finish_reason === "length" ? " · chạm giới hạn độ dài" : ""}`;
+  const note = `Điểm ${score.toFixed(3)}${finish_reason === "length" ? " · chạm giới hạn độ dài" : ""}`;
   const others = best.slice(1).map((beam) => {
-    return element("li", "", element("span", "score", format(beam.score)), beam.text);
+    return element("li", "", element("span", "score", beam.score.toFixed(3)), beam.text);
   });
   if (!others.length) return element("small", "", note);
   const summary = element("summary", "", `${note} · ${others.length} phương án khác`);

@@ -5,11 +5,12 @@ import threading
 
 import pytest
 import torch
+from axk2_models import tiny_axk2
 from models import tiny_model
 
 from sai.generate import TextSearch, fit_prompt
 from sai.options import SearchOptions
-from sai.serving import batches
+from sai.serving import shared_decoder
 from sai.serving.batches import SearchBatch, SearchJob
 from sai.serving.engine import MAX_RUNNING_BEAMS, Engine
 
@@ -30,6 +31,14 @@ def turns(engine, count=10_000):
             engine.take_turn()
 
 
+def quantized():
+    return tiny_model().quantize("int8")
+
+
+def axk2():
+    return tiny_axk2(vocab_size=10_000)
+
+
 def on_plain_torch():
     """A hook turns the kernels off; and unwritten slots hold NaN, as stray memory may."""
     model = tiny_model()
@@ -46,9 +55,9 @@ def on_plain_torch():
     return model
 
 
-@pytest.mark.parametrize("build", [tiny_model, on_plain_torch])
+@pytest.mark.parametrize("build", [tiny_model, on_plain_torch, quantized, axk2])
 def test_jobs_that_come_and_go_get_the_answers_that_they_get_alone(build, tokenizer, monkeypatch):
-    monkeypatch.setattr(batches, "SPARE_SLOTS", 4)  # so that the buffer must grow
+    monkeypatch.setattr(shared_decoder, "SPARE_SLOTS", 4)  # so that the buffer must grow
     model, rng, clients = build(), random.Random(0), []
     engine = Engine(model)
     extras = [{}, {"penalty": 3}, {"stop": "ng"}, {"temperature": 1}, {"top_k": 2}]
@@ -75,7 +84,7 @@ def test_requests_with_different_options_share_their_steps(model, tokenizer):
     for index in range(8):
         Client(engine, tokenizer, max_new_tokens=20 - index, min_new_tokens=9, penalty=1 + index)
     turns(engine)
-    assert engine.steps == 19
+    assert engine.steps == 20
 
 
 @pytest.mark.parametrize("beams", [1, 5])
@@ -84,7 +93,7 @@ def test_a_short_request_does_not_wait_for_a_long_one(model, tokenizer, beams):
     long = Client(engine, tokenizer, min_new_tokens=200)
     turns(engine, 5)
     short = Client(engine, tokenizer, max_new_tokens=3, beam_size=beams)
-    turns(engine, 2)
+    turns(engine, 3)
     assert short.job.done
     assert not long.job.done
 

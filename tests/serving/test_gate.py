@@ -12,8 +12,9 @@ from live_server import CHAT, QUESTION, Server, live_server, slow_down, wait_unt
 
 from sai.cli import main
 from sai.serving import gate
-from sai.serving.batches import Job, SharedDecoder
+from sai.serving.batches import Job
 from sai.serving.gate import MAX_BODY_BYTES, Access
+from sai.serving.shared_decoder import SharedDecoder
 
 SHORT = {"messages": QUESTION, "max_tokens": 2}
 LONG = {"messages": QUESTION, "max_tokens": 2000, "min_new_tokens": 2000}

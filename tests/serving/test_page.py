@@ -71,7 +71,7 @@ def test_a_chat_has_turns_settings_and_other_beams(page, model, tokenizer):
         assert posts(page)[-1]["messages"] == messages
         messages.append({"role": "assistant", "content": expected.text})
     answer.get_by_text("2 phương án khác").click()
-    others = [f"{beam.score:.3f}".replace(".", ",") + beam.text for beam in expected.best[1:]]
+    others = [f"{beam.score:.3f}{beam.text}" for beam in expected.best[1:]]
     assert answer.locator("li").all_text_contents() == others
 
     page.get_by_role("button", name="Xóa hội thoại").tap()
@@ -117,7 +117,7 @@ def test_markup_stays_text_and_long_words_fit_a_phone(page):
     stream = f"data: {json.dumps({'choices': [choice]})}\n\ndata: [DONE]\n\n"
     page.route("**/v1/chat/completions", lambda route: route.fulfill(body=stream))
     ask(page, text).locator("summary").click()
-    assert page.locator("#log p, #log li").all_text_contents() == [text, text, "-1,000" + text]
+    assert page.locator("#log p, #log li").all_text_contents() == [text, text, "-1.000" + text]
     for selector in ("html", "#log"):
         assert page.locator(selector).evaluate("box => box.scrollWidth <= box.clientWidth")
     expect(page.locator("#send")).to_be_in_viewport()
