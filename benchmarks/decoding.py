@@ -15,9 +15,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-import numpy as np
 import torch
-from workloads import WORKLOADS, random_model, seconds
+from workloads import WORKLOADS, least_seconds, random_model, seconds
 
 from sai.export.llama import to_llama
 
@@ -68,31 +67,6 @@ def best_peers(command, precision, workloads, stack):
             best[name][NAMES[engine]] = peers[variant]
             print(f"{precision} {name}: {NAMES[engine]} {version}, {variant}", flush=True)
     return best
-
-
-def fastest(run, repeats=5):
-    def once():
-        start = time.perf_counter()
-        run()
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(repeats))
-
-
-def least_seconds(model, work):
-    """What reading the weights and the cache takes, or the products if they take longer, now."""
-    config, size = model.config, model.lm_head.weight.element_size()
-    matrices = {id(m.weight): m.weight for m in model.modules() if hasattr(m, "weight")}
-    weights = sum({weight.data_ptr(): weight.numel() for weight in matrices.values()}.values())
-    cached = work.prompts * (work.length + work.new_tokens / 2) * 2 * config.d_model
-    step_bytes = weights * size + cached * config.num_layers * max(size, 2)
-    block = torch.from_numpy(np.ones(int(step_bytes) // 4, np.float32))
-    square = torch.ones(1024, 1024).to_mkldnn()
-    product = fastest(lambda: torch.nn.functional.linear(square, square)) / 1024**3
-    product /= 1 if size == 4 else 2  # 16-bit integers fill a register with twice as many
-    step = max(fastest(block.sum), weights * work.prompts * work.beams * product)
-    prefill = (weights - model.embed.weight.numel()) * work.prompts * work.length * product
-    return prefill + work.new_tokens * step
 
 
 def compare(engines, model, work, rounds):

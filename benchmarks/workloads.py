@@ -1,8 +1,10 @@
 """The decoding workloads that the benchmarks share."""
 
 import time
+from timeit import repeat
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 import sai
@@ -47,3 +49,19 @@ def seconds(model, work, **options):
     if out.shape[1] != work.length + work.new_tokens:
         raise RuntimeError(f"asked for {work.new_tokens} tokens, got {out.shape[1] - work.length}")
     return elapsed
+
+
+def least_seconds(model, work):
+    """The machine's limit, measured now: reading weights and cache, or else the products."""
+    config, size = model.config, model.embed.weight.element_size()
+    weights = sum(m.weight.numel() for m in model.blocks.modules() if hasattr(m, "weight"))
+    head = model.embed.weight.numel()
+    per_token = 2 * config.num_layers * config.num_kv_heads * config.d_model // config.num_heads
+    cached = per_token * work.prompts * (work.length + work.new_tokens // 2)
+    step_bytes = (weights + head) * size + cached * (2 if size == 1 else 4)
+    read = min(repeat(torch.from_numpy(np.ones(step_bytes // 4, np.float32)).sum, number=1))
+    square = torch.ones(1024, 1024).to_mkldnn()
+    product = min(repeat(lambda: torch.nn.functional.linear(square, square), number=1)) / 1024**3
+    product /= 2 if size == 1 else 1  # a register holds twice as many 16-bit integers
+    step = max(read, (weights + head) * work.prompts * work.beams * product)
+    return weights * work.prompts * work.length * product + work.new_tokens * step
