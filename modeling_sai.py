@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import PreTrainedModel, initialization
+from transformers import AutoModelForCausalLM, PreTrainedModel, initialization
 from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast
 from transformers.utils import can_return_tuple
 
@@ -166,3 +166,6 @@ def _inputs_of(modules: Iterable[nn.Module]) -> Iterator[list[Tensor]]:
 
 
 SAIForCausalLM.register_for_auto_class("AutoModelForCausalLM")
+# Or `pipeline` calls the model unsupported. The key is this very config class, not the name
+# "SAI", so a folder's own code still comes first.
+AutoModelForCausalLM.register(SAIConfig, SAIForCausalLM, exist_ok=True)
