@@ -25,7 +25,7 @@ _ADDRESS = re.compile(
 class Choices(NamedTuple):
     tree: Tree
     depth: int  # the most tokens that one takes
-    count: int
+    forms: int
 
 
 class Place(NamedTuple):

@@ -70,7 +70,7 @@ class Restorer:
         for index, text in enumerate(texts):
             for line in re.finditer(r"[^\r\n]+", text):
                 for places, own in _overlapping(self.reader.places(line[0], line.start())):
-                    if any(place.choices.count > 1 for place in places[own]):
+                    if any(place.choices.forms > 1 for place in places[own]):
                         yield Cut(index, places, own)
 
 
@@ -85,7 +85,7 @@ def _overlapping(places: Iterator[Place]) -> Iterator[tuple[list[Place], slice]]
 
 def _write(output: io.StringIO, text: str, cut: Cut, spellings: Sequence[str]) -> None:
     for (start, choices), spelling in zip(cut.places[cut.own], spellings[cut.own], strict=True):
-        if choices.count > 1:
+        if choices.forms > 1:
             letters = zip(spelling, text[start : start + len(spelling)], strict=True)
             output.seek(start)
             output.write("".join(new.upper() if old.isupper() else new for new, old in letters))

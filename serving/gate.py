@@ -1,5 +1,6 @@
 """What every request passes first: who may ask, how much, and whether they are still there."""
 
+import asyncio
 import hmac
 import ipaddress
 import re
@@ -104,6 +105,8 @@ class Gate:
                 tasks.start_soon(serve)
                 await request.receive()  # after the body, only a disconnection can come
                 tasks.cancel_scope.cancel()
+        except asyncio.CancelledError:
+            pass  # the server is stopping, which needs no traceback
         finally:
             request.state.ended.set()
             self.requests -= 1
