@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
+from tqdm import tqdm
 
 from ..loss import IGNORE
 from ..tokenization_sai import normalize
@@ -19,7 +20,7 @@ from .sources import Example, read_examples
 
 LONGEST_DEFAULT_WINDOW = 4096
 BATCH_TOKENS = 2048
-WINDOWS_SORTED_AT_ONCE = 256
+WINDOWS_SORTED_AT_ONCE = 64
 HEAD_ROWS = 256
 
 Window = tuple[str, Tensor, Tensor]  # "text" or "answer", ids, and their targets
@@ -53,7 +54,8 @@ def evaluate(
     window = min(context, LONGEST_DEFAULT_WINDOW) if window is None else window
     if not 2 <= window <= context:
         raise ValueError(f"the window must be from 2 to the model's context of {context:,}")
-    examples = itertools.chain.from_iterable(map(read_examples, locations))
+    everything = itertools.chain.from_iterable(map(read_examples, locations))
+    examples = tqdm(everything, "scoring", unit=" examples", delay=2, leave=False, disable=None)
     counts: Counter[str] = Counter()
     nats = {"text": 0.0, "answer": 0.0}
     was_training = model.training

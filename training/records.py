@@ -19,10 +19,11 @@ FIELD_NAMES = {
     "input": ("input",),
     "prompt": ("prompt", "question", "user", "câu hỏi", "cau hoi", "hỏi"),
     "response": (
-        *("response", "answer", "completion", "output", "assistant", "model"),
+        *("response", "answer", "completion", "output", "assistant"),
         *("câu trả lời", "cau tra loi", "trả lời", "tra loi", "đáp án", "đáp"),
     ),
 }
+SIDES = {"user": "question", "assistant": "answer"}
 EXPECTED = (
     "expected `text`, `messages`, `prompt` and `response` (or `question` and `answer`), "
     "`instruction` and `output`, or `history`"
@@ -43,9 +44,11 @@ def parse_record(record: Any) -> str | Chat:
         to_utf8(content)
         return content
     messages = read_messages(content)
-    answers = [message["content"] for message in messages if message["role"] == "assistant"]
-    if not answers or not all(answer.strip() for answer in answers):
-        raise ValueError("the chat has no answer to learn from, or an empty one")
+    for message in messages:
+        if message["role"] in SIDES and not message["content"].strip():
+            raise ValueError(f"the {SIDES[message['role']]} is empty")
+    if not any(message["role"] == "assistant" for message in messages):
+        raise ValueError("the chat has no answer to learn from")
     return messages
 
 
@@ -59,7 +62,7 @@ def _content(record: Any) -> str | Chat:
         raise ValueError(f"{EXPECTED}; found {', '.join(map(str, record)) or 'no fields'}")
     fields = {role: record[name] for role, name in _find_fields(record).items()}
     if fields.get("messages"):
-        return _list_of(fields["messages"], "messages")
+        return _opening(fields, "system") + _list_of(fields["messages"], "messages")
     if fields.keys() >= {"response"} and fields.keys() & {"prompt", "instruction", "input"}:
         return _opening(fields, "system") + _last_turn(fields)
     if fields.get("history"):  # the layout of SAI's author, whose instruction is the system text
@@ -104,9 +107,6 @@ def _last_turn(fields: dict[str, Any]) -> Chat:
 
 
 def _exchange(question: str, answer: str) -> Chat:
-    for side, text in (("question", question), ("answer", answer)):
-        if not text.strip():
-            raise ValueError(f"the {side} is empty")
     return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
 
 
