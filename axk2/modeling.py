@@ -1,6 +1,7 @@
 """The adapter between `AXK2Network` and Transformers."""
 
 from contextlib import suppress
+from dataclasses import fields
 from importlib import import_module
 from typing import Any
 
@@ -21,7 +22,9 @@ from .network import AXK2Network, Trace
 from .router import Router
 from .sight import Sight
 
-BIAS_STEP = 1e-3  # DeepSeek-V3's
+BIAS_STEP = 1e-3
+# Older versions of Transformers say `past_key_values`, and newer ones `cache`.
+CACHE_FIELD = fields(MoeModelOutputWithPast)[1].name
 
 
 class AXK2Model(AXK2Network, AXK2PreTrainedModel):
@@ -61,11 +64,11 @@ class AXK2Model(AXK2Network, AXK2PreTrainedModel):
             positions = position_ids.long().expand(batch, -1)
         caches = buffer.extend(tokens) if buffer else None
         known = key_positions(caches, positions) if caches else positions
-        padded = attention_mask is not None and not attention_mask.all()
+        unpadded = attention_mask is None or attention_mask.all()
         sight = Sight(
             known,
             documents=documents(attention_mask, None if position_ids is None else known),
-            real=attention_mask[:, past:].bool() if padded else None,  # type: ignore[index]
+            real=None if unpadded else attention_mask[:, past:].bool(),  # type: ignore[index]
         )
         trace = Trace(*([] if self._wants(name, kwargs) else None for name in vars(Trace())))
         hidden = self.forward_features(inputs, positions, sight, caches, trace)
@@ -74,7 +77,8 @@ class AXK2Model(AXK2Network, AXK2PreTrainedModel):
         if trace.hidden_states is not None:
             trace.hidden_states.append(hidden)
         traced = {name: tuple(found) for name, found in vars(trace).items() if found is not None}
-        return MoeModelOutputWithPast(hidden, buffer, **traced)  # type: ignore[arg-type]
+        extras: dict[str, Any] = {CACHE_FIELD: buffer, **traced}
+        return MoeModelOutputWithPast(last_hidden_state=hidden, **extras)
 
     def _wants(self, output: str, kwargs: dict[str, Any]) -> bool:
         asked = kwargs.get(f"output_{output}")
@@ -122,14 +126,12 @@ class AXK2ForCausalLM(SAIGenerationMixin, AXK2PreTrainedModel):
     ) -> MoeCausalLMOutputWithPast:
         """Logits, with a loss if given `labels`; given `shift_labels`, the loss alone."""
         inputs = (input_ids, attention_mask, position_ids, past_key_values, inputs_embeds)
-        found = self.model(*inputs, use_cache, return_dict=True, **kwargs)
-        hidden, buffer, *traced = vars(found).values()
-        shift_labels = kwargs.get("shift_labels")
+        found = dict(self.model(*inputs, use_cache, return_dict=True, **kwargs))
+        hidden, shift_labels = found.pop("last_hidden_state"), kwargs.get("shift_labels")
         loss, logits = loss_and_logits(
             self.lm_head, hidden, labels, shift_labels, num_items_in_batch, logits_to_keep
         )
-        # By position, since the cache's name depends on the version. There is no auxiliary loss.
-        return MoeCausalLMOutputWithPast(loss, None, logits, buffer, *traced)  # type: ignore[arg-type]
+        return MoeCausalLMOutputWithPast(loss=loss, logits=logits, **found)
 
     def forward_features(self, input_ids: Tensor) -> Tensor:
         return self.model(input_ids, use_cache=False, return_dict=True).last_hidden_state
