@@ -36,7 +36,9 @@ OPTIONS = {
     "_nrt": False,  # kernels allocate nothing
 }
 CLAIMED, FINISHED, RELEASED, FAILED = range(4)  # counts of tasks; each has its own cache line
-IDLE_TURNS = 100_000  # about a millisecond: enough to bridge the search between two steps
+# A turn takes a few nanoseconds. A helper must bridge the search between two steps; the caller
+# waits only for a task, and should soon offer its core to the thread that holds it.
+CALLER_TURNS, HELPER_TURNS = 100_000, 1_000_000
 # As text, because Numba inlines no call with *operands, and only inlined loops vectorise.
 ENTRY = """
 def entry(task, tasks, address):
@@ -121,7 +123,7 @@ class Program:
 def work(thread: int, _: int, table: np.ndarray, counts: np.ndarray) -> None:
     """Run tasks until idle for long. Thread 0 returns as soon as all are done."""
     idle = 0
-    while idle < IDLE_TURNS:
+    while idle < (HELPER_TURNS if thread else CALLER_TURNS):
         ticket, finished = read((counts, CLAIMED)), read((counts, FINISHED))
         released = read((counts, RELEASED))
         if finished >= released and (thread == 0 or released == 0):

@@ -19,6 +19,7 @@ SAI_STOP_IDS = (2, 4)  # [EOS], <|im_end|>
 SAI_NEVER_IDS = (0, 1, 3)  # [UNK], [BOS], <|im_start|>
 BATCH_BEAMS = 80  # a wider batch is no faster on a CPU
 BATCH_SLOTS = 32_768  # bounds the KV buffer
+TAIL_IDS = 8  # more than a character takes
 UNFINISHED_CHARACTER = "\ufffd"
 
 
@@ -118,7 +119,7 @@ class TextSearch(Search):
     ) -> None:
         self.tokenizer, self.trim = tokenizer, trim
         self.stops = stops_as_written(tokenizer, options.stop)
-        self._sent = [(0, 0)] * len(prompts)  # the ids and the characters that `new_text` has seen
+        self._sent = [(0, 0)] * len(prompts)  # from which id on, how many characters were sent
         stop_ids, never_ids = _special_ids(model, tokenizer)
         allowed = options.allowed_tokens
         rules = Rules(
@@ -142,12 +143,14 @@ class TextSearch(Search):
 
     def new_text(self, prompt: int) -> str:
         """The text that has become certain since the last call."""
-        ids, (seen, sent) = self.settled(prompt), self._sent[prompt]
-        done = prompt in self.results
-        if len(ids) == seen and not done:
-            return ""
-        text, _ = self._text(ids, done)
-        self._sent[prompt] = len(ids), max(sent, len(text))
+        ids, (start, sent) = self.settled(prompt), self._sent[prompt]
+        text, _ = self._text(ids[start:], done=prompt in self.results)
+        self._sent[prompt] = start, max(sent, len(text))
+        # Unless something is held back, go on from the last few ids rather than decode them all.
+        if len(ids) - start > 4 * TAIL_IDS and text == self._text(ids[start:], done=True)[0]:
+            tail, _ = self._text(ids[-TAIL_IDS:], done=True)
+            if tail and prompt not in self.results:
+                self._sent[prompt] = len(ids) - TAIL_IDS, len(tail)
         return text[sent:]
 
     def _alternative(self, hypothesis: Hypothesis) -> Alternative:

@@ -1,5 +1,6 @@
 """How the network's operators get fast forms without the network knowing."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -10,7 +11,7 @@ from torch.overrides import TorchFunctionMode, wrap_torch_function
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-FEW_ROWS = range(2, 65)
+FEW_ROWS = 64
 ALIGNMENT = 64
 
 
@@ -39,10 +40,13 @@ def few_row_linear(
     x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
 ) -> torch.Tensor:
     rows = x.reshape(-1, x.shape[-1])
-    if bias is not None or not x.is_cpu or len(rows) not in FEW_ROWS:
+    if bias is not None or not x.is_cpu or not 0 < len(rows) <= FEW_ROWS:
         return F.linear(x, weight, bias)
-    # BLAS repacks its right operand on every call, so the small one goes there.
-    return (weight @ rows.T).T.contiguous().view(*x.shape[:-1], -1)
+    # BLAS repacks its right operand on every call, so the small one goes there; and it may keep
+    # a single thin product on one thread, so the weight goes in as a batch of slices.
+    slices = weight.unflatten(0, (math.gcd(len(weight), 16), -1))
+    columns = slices.bmm(rows.T.expand(len(slices), -1, -1)).flatten(0, 1)
+    return columns.T.contiguous().view(*x.shape[:-1], -1)
 
 
 def gather_weights(model: torch.nn.Module) -> None:

@@ -128,6 +128,8 @@ class Search:
         if prompt in self.results:
             return self.results[prompt][0].ids
         row, new = self._row(prompt), slice(self.first, self.first + self.length)
+        if self.options.beams == 1:
+            return self.live.ids[row, 0, new].tolist()
         rivals = self.live.ids[row, self.live.scores[row] > -np.inf, new]
         if self.finished.scores[row, 0] > -np.inf:
             rivals = np.vstack([rivals, self.finished.ids[row, 0, new]])
@@ -150,21 +152,32 @@ class Search:
         if options.no_repeat_ngram:
             logits[repeated_ngrams(history, options.no_repeat_ngram, rules.exempt)] = -np.inf
         if rules.allowed:
-            for row in np.flatnonzero(self.sums > -np.inf):
-                prompt = int(self.prompt_of_row[row // beams])
+            for row, prompt in self._live_rows():
                 allowed = rules.allowed(prompt, history[row, self.first :].tolist())
                 if allowed is not None:
                     keep_only(logits[row], list(allowed))
 
         if options.samples:
-            shape = beams, min(options.top_k or vocabulary, vocabulary)
-            randoms = [self.randoms[index] for index in self.prompt_of_row]
-            clocks = np.vstack([each.standard_exponential(shape, np.float32) for each in randoms])
-            ids = draw(logits, options.beams, options, clocks)
+            ids, offered = self._sample(logits)
         else:
             ids = largest(logits, options.beams)
-        log_probabilities = logits[np.arange(len(ids))[:, None], ids] - normalizer
+            offered = logits[np.arange(len(ids))[:, None], ids]
+        log_probabilities = offered - normalizer
         return ids.reshape(prompts, beams, -1), log_probabilities.reshape(prompts, beams, -1)
+
+    def _sample(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each prompt draws from a generator of its own, so its batch makes no difference."""
+        shape = len(logits), self.options.beams
+        ids, offered = np.zeros(shape, int), np.full(shape, -np.inf)
+        for row, prompt in self._live_rows():
+            drawn = draw(logits[row], shape[1], self.options, self.randoms[prompt])
+            ids[row, : len(drawn)], offered[row, : len(drawn)] = drawn, logits[row, drawn]
+        return ids, offered
+
+    def _live_rows(self) -> Iterator[tuple[int, int]]:
+        """Each live hypothesis's row among the logits, and its prompt."""
+        for row in np.flatnonzero(self.sums > -np.inf).tolist():
+            yield row, int(self.prompt_of_row[row // self.sums.shape[1]])
 
     def _advance(self, ids: np.ndarray, log_probabilities: np.ndarray) -> np.ndarray:
         """Finish some candidates, let the best others live, and return the parents of those."""

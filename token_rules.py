@@ -1,9 +1,10 @@
 """From a hypothesis's logits to the ids that it offers: the penalty, the bans and sampling.
 
-Everything works on all rows at once. Logits are contiguous, [rows, vocabulary]. A history is
+All but sampling works on every row at once. Logits are contiguous, [rows, vocabulary]. A history is
 [rows, length] ids, padded on the left with at least one -1.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -80,29 +81,33 @@ def largest(values: np.ndarray, count: int) -> np.ndarray:
     return columns[rows, values[rows, columns].argpartition(-count)[:, -count:]]
 
 
-def draw(logits: np.ndarray, count: int, options: SearchOptions, clocks: np.ndarray) -> np.ndarray:
-    """Sample `count` different ids a row. Should too few be left, the others get logit -inf.
-
-    `clocks` holds an exponential variate for each id; the ids whose clock rings first win.
-    """
-    ids = np.broadcast_to(np.arange(logits.shape[1]), logits.shape)
-    rows = np.arange(len(logits))[:, None]
-    weights = logits - np.maximum(logits.max(axis=1, keepdims=True), -1e30)
-    if options.top_k:
-        ids = np.sort(largest(weights, options.top_k))
-        weights = weights[rows, ids]
-    weights = np.exp(weights / max(options.temperature or 1.0, 1e-6))
-    if options.top_p is not None and options.top_p < 1:
-        weights[weights < _least_of_nucleus(weights, options.top_p)] = 0
-    winners = largest(weights / (clocks[:, : weights.shape[1]] + 1e-30), count)
-    chosen = ids[rows, winners]
-    logits[rows, chosen] = np.where(weights[rows, winners] > 0, logits[rows, chosen], -np.inf)
+def draw(
+    logits: np.ndarray, count: int, options: SearchOptions, random: np.random.Generator
+) -> list[int]:
+    """Sample `count` different ids from one row, or as many as can be chosen."""
+    ids = np.sort(largest(logits[None], options.top_k)[0]) if options.top_k else None
+    weights = logits.copy() if ids is None else logits[ids]
+    weights -= max(weights.max(), -1e30)
+    weights *= 1 / max(options.temperature or 1.0, 1e-6)
+    left = np.exp(weights, out=weights).copy()
+    nucleus = np.inf if options.top_p in (None, 1) else options.top_p * weights.sum() + 1e-6
+    chosen: list[int] = []
+    while len(chosen) < count and (pick := _pick(left, random)) is not None:
+        # Drawing again when outside the nucleus is quicker than sorting to find its edge.
+        if nucleus < np.inf and (weights * (weights > weights[pick])).sum() >= nucleus:
+            left *= weights > weights[pick]
+        else:
+            left[pick] = 0
+            chosen.append(pick if ids is None else int(ids[pick]))
     return chosen
 
 
-def _least_of_nucleus(weights: np.ndarray, share: float) -> np.ndarray:
-    """The least weight among the fewest that make up `share` of their row."""
-    ranked = np.sort(weights)[:, ::-1]
-    sums = ranked.cumsum(axis=1)
-    last = (sums < share * sums[:, -1:]).sum(axis=1, keepdims=True)
-    return np.take_along_axis(ranked, last, axis=1)
+def _pick(weights: np.ndarray, random: np.random.Generator) -> int | None:
+    """An index in proportion to its weight: first a stretch of the row, then a place in it."""
+    stretch = max(GROUP, math.isqrt(len(weights)))
+    totals = np.add.reduceat(weights, np.arange(0, len(weights), stretch)).cumsum(dtype=float)
+    if totals[-1] == 0:
+        return None
+    start = stretch * int(totals.searchsorted((1 - random.random()) * totals[-1]))
+    sums = weights[start : start + stretch].cumsum(dtype=float)
+    return start + int(sums.searchsorted((1 - random.random()) * sums[-1]))

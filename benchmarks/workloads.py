@@ -1,7 +1,7 @@
 """The decoding workloads that the benchmarks share."""
 
 import time
-from timeit import repeat
+from timeit import timeit
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,13 @@ def seconds(model, work, **options):
     return elapsed
 
 
+def fastest(run, budget=0.4):
+    times = []
+    while sum(times) < budget or len(times) < 3:
+        times.append(timeit(run, number=1))
+    return min(times)
+
+
 def least_seconds(model, work):
     """The machine's limit, measured now: reading weights and cache, or else the products."""
     config, size = model.config, model.embed.weight.element_size()
@@ -59,9 +66,9 @@ def least_seconds(model, work):
     per_token = 2 * config.num_layers * config.num_kv_heads * config.d_model // config.num_heads
     cached = per_token * work.prompts * (work.length + work.new_tokens // 2)
     step_bytes = (weights + head) * size + cached * (2 if size == 1 else 4)
-    read = min(repeat(torch.from_numpy(np.ones(step_bytes // 4, np.float32)).sum, number=1))
+    read = fastest(torch.from_numpy(np.ones(step_bytes // 4, np.float32)).sum)
     square = torch.ones(1024, 1024).to_mkldnn()
-    product = min(repeat(lambda: torch.nn.functional.linear(square, square), number=1)) / 1024**3
+    product = fastest(lambda: torch.nn.functional.linear(square, square)) / 1024**3
     product /= 2 if size == 1 else 1  # a register holds twice as many 16-bit integers
     step = max(read, (weights + head) * work.prompts * work.beams * product)
     return weights * work.prompts * work.length * product + work.new_tokens * step

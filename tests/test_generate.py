@@ -1,6 +1,7 @@
 """Text in, text out."""
 
 import copy
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import oracle
@@ -77,6 +78,15 @@ def test_streamed_pieces_join_to_the_answer(starter, tokenizer, options):
     pieces = list(starter.stream(QUESTIONS[0], tokenizer, **options))
     assert "".join(pieces) == starter.generate(QUESTIONS[0], tokenizer, **options)
     assert all(pieces)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_long_streams_of_spaces_bytes_and_near_stops_join_too(tokenizer, seed):
+    pick = random.Random(seed).choice
+    text = "".join(pick([" ", "\n" * 9, "😀", "ab", "a", " xin chào", "1"]) for _ in range(90))
+    model = reciting(f"{text}abc hết", tokenizer)
+    options = {"beam_size": 1, "no_repeat_ngram": 0, "max_new_tokens": 900, "stop": ["abc", " 1x"]}
+    assert "".join(model.stream("hỏi", tokenizer, **options)) == text.strip()
 
 
 def test_a_stream_never_shows_part_of_a_character(tokenizer):
