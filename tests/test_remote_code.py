@@ -9,6 +9,8 @@ import sys
 
 import pytest
 import torch
+from hub_stand_in import Repository
+from hub_stand_in import hub as hub
 from models import tiny_model
 from safetensors.torch import load_file
 from torch.utils.data import DataLoader
@@ -122,6 +124,32 @@ def test_a_folder_loads_twice_then_pickles_and_runs_a_pipeline(folder):
             texts.append(generator("xin", max_new_tokens=3)[0]["generated_text"])
     assert len(set(texts)) == 1
     assert len(texts[0]) > len("xin")
+
+
+def test_the_installed_class_is_known_to_pipeline():
+    assert type(AutoModelForCausalLM.from_config(tiny_model().config)) is sai.SAIForCausalLM
+
+
+@pytest.mark.parametrize("while_saving", [False, True])
+def test_what_is_pushed_loads_by_its_id(hub, tokenizer, tmp_path, monkeypatch, while_saving):
+    monkeypatch.setattr("transformers.utils.hub._hf_api", None)  # it keeps its first endpoint
+    model = tiny_model()
+    for name, part in {"lan/model": model, "lan/tokenizer": tokenizer}.items():
+        if while_saving:
+            part.save_pretrained(tmp_path / name, push_to_hub=True, repo_id=name)
+        else:
+            part.push_to_hub(name)
+        assert not any("draft" in file for file in hub.repositories[name].files)
+    pushed_model = AutoModelForCausalLM.from_pretrained("lan/model", trust_remote_code=True)
+    pushed_tokenizer = AutoTokenizer.from_pretrained("lan/tokenizer", trust_remote_code=True)
+    assert torch.equal(pushed_model(IDS).logits, model(IDS).logits)
+    assert pushed_tokenizer(QUESTION) == tokenizer(QUESTION)
+
+    hub.repositories["lan/both"] = both = Repository(private=False)
+    both.files |= hub.repositories["lan/model"].files | hub.repositories["lan/tokenizer"].files
+    assert torch.equal(sai.load("lan/both", "cpu")[0](IDS).logits, model(IDS).logits)
+    with pytest.raises(OSError, match="lan/other is not a folder, and the Hub did not supply"):
+        sai.load("lan/other")
 
 
 def test_spawned_workers_get_the_same_ids(folder, tokenizer):
