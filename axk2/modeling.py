@@ -82,7 +82,7 @@ class AXK2Model(AXK2Network, AXK2PreTrainedModel):
 
     def _wants(self, output: str, kwargs: dict[str, Any]) -> bool:
         asked = kwargs.get(f"output_{output}")
-        return getattr(self.config, f"output_{output}") if asked is None else asked
+        return getattr(self.config, f"output_{output}", False) if asked is None else asked
 
     def _buffer(
         self, given: Any, use_cache: bool | None, batch: int, tokens: int

@@ -40,8 +40,8 @@ class Router(nn.Module):
             logits = F.linear(x.float(), self.weight.float())
         chosen, shares = route(logits, self.e_score_correction_bias, self.routing)
         if self.training and torch.is_grad_enabled() and self.weight.requires_grad:
-            loads = chosen.flatten().bincount(minlength=len(self.weight))
-            self.loads = loads if self.loads is None else self.loads + loads
+            loads = chosen.new_zeros(len(self.weight)) if self.loads is None else self.loads
+            self.loads = loads.index_add(0, chosen.flatten(), torch.ones_like(chosen).flatten())
         return logits, chosen, shares
 
     def rebalance(self, step: float) -> None:

@@ -1,5 +1,7 @@
 """Training: the correction bias, mixed precision, and the shipped recipe."""
 
+import copy
+
 import pytest
 import torch
 from axk2_models import random_ids, tiny_axk2
@@ -39,6 +41,19 @@ def test_micro_batches_count_as_one_batch():
         model.after_optimizer_step()
     assert_close(biases(whole), biases(halves))
     assert not biases(whole).equal(biases(tiny_axk2()))
+
+
+def test_every_process_balances_by_the_loads_of_all(monkeypatch):
+    whole, ids = tiny_axk2(num_hidden_layers=2).train(), random_ids(4, 9)
+    here, elsewhere = copy.deepcopy(whole), copy.deepcopy(whole)
+    for model, rows in [(whole, ids), (here, ids[:1]), (elsewhere, ids[1:])]:
+        model(rows)
+    whole.after_optimizer_step()
+    its_loads = elsewhere.model.layers[1].mlp.gate.loads
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda loads: loads.add_(its_loads))
+    here.after_optimizer_step()
+    assert_close(biases(here), biases(whole))
 
 
 def test_only_training_the_router_moves_the_bias():
