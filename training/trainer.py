@@ -79,7 +79,11 @@ class StageTrainer(Trainer):
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         """Each entry holds the time since the last, so the total outlives a resume."""
         clocks = (time.monotonic(), time.process_time())
-        spent = {"seconds": clocks[0] - self._clocks[0], "cpu_seconds": clocks[1] - self._clocks[1]}
+        cpu = torch.tensor(clocks[1] - self._clocks[1], device=self.args.device)
+        spent = {
+            "seconds": clocks[0] - self._clocks[0],
+            "cpu_seconds": self.accelerator.reduce(cpu).item(),  # of all processes
+        }
         self._clocks = clocks
         super().log(logs | spent, start_time)
 
