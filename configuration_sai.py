@@ -6,7 +6,7 @@ from transformers import PreTrainedConfig
 
 from .checkpoint import StagedSaving
 
-PRESETS = {
+PRESETS: dict[str, dict[str, Any]] = {
     "35M": {"d_model": 512, "num_heads": 8, "num_kv_heads": 8, "num_layers": 8, "ff_dim": 2048},
     "100M": {"d_model": 768, "num_heads": 12, "num_kv_heads": 6, "num_layers": 12, "ff_dim": 3072},
     "375M": {"d_model": 1024, "num_heads": 16, "num_kv_heads": 4, "num_layers": 24, "ff_dim": 4096},

@@ -14,7 +14,7 @@ from .cpu_simd import LANES, TILE_COLUMNS, TILE_ROWS, dot_tiles, item, mix_tile,
 
 DEPTH_BYTES = 2048  # of each input row, so that a tile's rows stay in the first-level cache
 BLOCK_BYTES = 320 * 1024  # of the input, so that it stays in the second-level cache
-BLOCK_COLUMNS = 32
+BLOCK_COLUMNS = 16
 PREFETCH_BYTES = 2048
 ROUNDED_LIMIT = float32(2**31 // (128 * DEPTH_BYTES // 2))  # so that no 32-bit sum overflows
 HIDDEN = float32(-1e30)  # a masked score; finite, because the kernels assume no infinities
@@ -126,6 +126,8 @@ def linear_int8(
 @kernel
 def embed(task: int, tasks: int, ids: Array, table: Array, scales: Array, out: Array) -> None:
     for row in share(task, tasks, len(ids)):
+        if not 0 <= ids[row] < len(table):
+            raise IndexError("a token id is outside the embedding")
         scale = scales[ids[row]] if len(scales) else float32(1)
         for i in range(table.shape[1]):
             out[row, i] = scale * item((table, ids[row], i))

@@ -10,6 +10,7 @@ import struct
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ ITEM_TYPES = {
     torch.int8: numba.int8,
     torch.bool: numba.uint8,
 } | ({torch.float16: FLOAT16} if HAS_FLOAT16 else {})
-OPTIONS = {
+OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"nnan", "nsz", "arcp", "contract", "reassoc"},
     "_nrt": False,  # kernels allocate nothing
@@ -66,7 +67,8 @@ class Call:
         for operand in operands:
             if isinstance(operand, torch.Tensor):
                 shape, strides = operand.shape, operand.stride()
-                if operand.dtype not in ITEM_TYPES or (strides[-1] != 1 and shape[-1] > 1):
+                dense = strides[-1] == 1 or shape[-1] <= 1
+                if not (operand.is_cpu and operand.dtype in ITEM_TYPES and dense):
                     raise Unsupported(f"a tensor of {operand.dtype} with strides {strides}")
                 kinds.append((operand.dtype, len(shape)))
                 size = operand.element_size()
@@ -100,7 +102,9 @@ class Program:
     def run(self, pool: Executor, helpers: int) -> None:
         self._counts[RELEASED, 0] = self._counts[FINISHED, 0] + len(self._table)
         self._helpers = [helper for helper in self._helpers if not helper.done()]
-        self._helpers += [pool.submit(self._join, 1) for _ in range(len(self._helpers), helpers)]
+        with suppress(RuntimeError):  # no thread can start, as when Python exits: work alone
+            while len(self._helpers) < helpers:
+                self._helpers.append(pool.submit(self._join, 1))
         self._join(0)
         if self._counts[FAILED, 0]:
             raise RuntimeError("a CPU kernel failed")
@@ -209,7 +213,8 @@ def compile_kernel(function: Any, kinds: tuple[Any, ...]) -> Any:
 
     # Numba caches by name, and sees neither globals nor other files; so the name tells of both.
     entry, sources = scope["entry"], _source_digest(Path(inspect.getfile(function.py_func)).parent)
-    identity = hashlib.sha256(repr((kinds, numba.config.BOUNDSCHECK, sources)).encode())
+    checked = numba.config.BOUNDSCHECK  # type: ignore[attr-defined]
+    identity = hashlib.sha256(repr((kinds, checked, sources)).encode())
     entry.__qualname__ = f"{function.__name__}_{identity.hexdigest()[:16]}"
     signature = "int64(int64, int64, int64)"
     try:

@@ -44,7 +44,7 @@ VIEWS = {
 }
 FACTS = {"__get__", "__len__", "size", "dim", "numel", "is_floating_point"}
 TASK_ITEMS = 4096  # below this, handing work to another core costs more than it saves
-TASK_PRODUCTS = 2**17, 2**23  # the fewest worth a task; enough for its reads to reach full speed
+TASK_PRODUCTS = 2**17, 2**24  # the fewest worth a task; enough for its reads to reach full speed
 TASKS_PER_THREAD = 4  # lets a fast core take over from a slow one
 QUERY_BLOCK = 20
 
@@ -176,6 +176,7 @@ def _scaled_embedding(tape: Tape, ids: Tensor, weight: Tensor, scales: Tensor) -
 
 
 def _product_tasks(tape: Tape, x: Tensor, weight: Tensor) -> int:
+    require(weight.shape[1:] == x.shape[-1:], "a product of these shapes")
     # Reading a weight costs about as much as using it on eight rows.
     work = weight.numel() * max(8, len(rows(x)))
     fewest, enough = TASK_PRODUCTS
@@ -262,7 +263,7 @@ def _attention(
 ) -> Tensor:
     require(attn_mask.dtype == torch.bool and attn_mask.shape[1] == 1, "this kind of mask")
     prompts, heads, tokens, width = query.shape
-    _, kv_heads, slots, value_width = value.shape
+    kv_heads, slots, value_width = value.shape[1:]
     grouped = view(query, prompts, kv_heads, -1, width)
     block = min(QUERY_BLOCK, grouped.shape[2])
     units = prompts * kv_heads * math.ceil(grouped.shape[2] / block)

@@ -116,10 +116,7 @@ class Decoder:
             return self._replay(tokens, placement, self._pool, self._threads - 1)
         with torch.inference_mode():
             self.buffer.clear_up_to(placement.visible.shape[2])
-            ids, *places = (
-                torch.from_numpy(array).to(self.buffer.device, non_blocking=True)
-                for array in (tokens, *placement)
-            )
+            ids, *places = map(self.buffer.to_device, (tokens, *placement))
             window = self.buffer.window(*places)
             with PlainDecoding():
                 logits = run(ids, window)
@@ -185,8 +182,11 @@ def _choose_operators(model: nn.Module) -> tuple[torch.dtype, Any]:
             "on one real device; load it without device_map and call .to(device)"
         )
     dtype = parameters[0].dtype
-    # A replay would skip hooks, which expect to see every pass.
-    hooked = any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+    # A replay would skip hooks, which expect every pass; and compiled code cannot be recorded.
+    hooked = any(
+        module._forward_hooks or module._forward_pre_hooks or module._compiled_call_impl
+        for module in model.modules()
+    )
     if devices != ["cpu"] or hooked or dtype == torch.float64:
         return dtype, None
     try:

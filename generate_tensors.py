@@ -145,7 +145,8 @@ def _options(settings: dict[str, Any], width: int) -> SearchOptions:
         )
     most = settings.get("max_new_tokens", most)
     least = settings.get("min_new_tokens", max(0, settings.get("min_length", 0) - width))
-    sampling = {"temperature": 1.0} | {n: settings[n] for n in SAMPLING if n in settings}
+    sampling: dict[str, Any] = {name: settings.get(name) for name in SAMPLING}
+    sampling["temperature"] = settings.get("temperature", 1.0)
     early_stopping = settings.get("early_stopping")
     return SearchOptions(
         max_new_tokens=most,

@@ -116,6 +116,10 @@ class KVBuffer:
         self._written[count : count + more] = other._written[:more]
         self.visible, self._cleared = visible, 0
 
+    def to_device(self, array: np.ndarray) -> Tensor:
+        # Only CUDA is sure to have read the array by the time that an unawaited copy returns.
+        return torch.from_numpy(array).to(self.device, non_blocking=self.device.type == "cuda")
+
     def window(self, positions: Tensor, slots: Tensor, visible: Tensor) -> Window:
         prompts, _, in_use = visible.shape
         layers = [
@@ -129,8 +133,7 @@ class KVBuffer:
         if slots <= self._cleared or len(self._written) == 1:
             return
         start, stop = self._cleared, min(slots + CLEARED_AT_ONCE, self.capacity)
-        stray = torch.from_numpy(np.arange(start, stop) >= self._written[:, None])
-        stray = stray.to(self.device, non_blocking=True)[:, None, :, None]
+        stray = self.to_device(np.arange(start, stop) >= self._written[:, None])[:, None, :, None]
         for part in self.parts:
             part[:, :, start:stop].masked_fill_(stray, 0)
         self._cleared = stop

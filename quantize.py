@@ -61,8 +61,8 @@ def quantize_int8(model: nn.Module) -> None:
         for name in names:
             model.set_submodule(name, replacements[type(model.get_submodule(name))](*rounded))
     for module in model.modules():
-        if hasattr(module, "round_weights"):  # it holds matrices of its own, as stacked experts do
-            module.round_weights()
+        if round_own := getattr(module, "round_weights", None):  # as stacked experts have
+            round_own()
     gather_weights(model.float().eval())
 
 

@@ -13,6 +13,7 @@ from models import largest_error, tiny_model
 
 import sai
 from sai.decoder import Decoder
+from sai.operators import PlainDecoding
 
 ACCELERATOR = torch.accelerator.current_accelerator(check_available=True)
 
@@ -65,6 +66,18 @@ def test_an_operator_with_no_kernel_falls_back_to_torch(caplog):
     model.norm.forward = torch.tanh
     assert largest_error(model, model, [[1, 2, 3, 4], [4, 5]], beams=2) < 1e-4
     assert "tanh" in caplog.text
+
+
+def test_a_step_never_reads_a_value_back_to_the_host():
+    """The meta device has no values, so whatever would wait for a GPU fails on it."""
+    model = tiny_model(vocab_size=50).to("meta")
+    buffer = model.init_cache(2, 30, torch.float32)
+    buffer.begin(np.array([9, 4]))
+    placement = buffer.place_beams(np.zeros((2, 3), int))
+    buffer.clear_up_to(12)
+    window = buffer.window(*map(buffer.to_device, placement))
+    with PlainDecoding():
+        assert model.decode_step(window.positions, window).shape == (2, 3, 50)
 
 
 def test_hooks_see_every_step():
