@@ -132,7 +132,6 @@ def test_the_installed_class_is_known_to_pipeline():
 
 @pytest.mark.parametrize("while_saving", [False, True])
 def test_what_is_pushed_loads_by_its_id(hub, tokenizer, tmp_path, monkeypatch, while_saving):
-    monkeypatch.setattr("transformers.utils.hub._hf_api", None)  # it keeps its first endpoint
     model = tiny_model()
     for name, part in {"lan/model": model, "lan/tokenizer": tokenizer}.items():
         if while_saving:
