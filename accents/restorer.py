@@ -36,7 +36,8 @@ class Restorer:
         self.reader = Reader(tokenizer)
         check_tokenizer(tokenizer, model.config.vocab_size)
         self.model, self.beams = model, beam_size
-        self.opening = [tokenizer.bos_token_id]
+        # Right after [BOS] a model expects a title, and after a full stop any sentence.
+        self.opening = [tokenizer.bos_token_id, *tokenizer.encode_text(".")]
 
     def restore(self, texts: Sequence[str]) -> list[str]:
         steps = self.steps(texts)

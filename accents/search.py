@@ -16,8 +16,9 @@ from ..token_rules import log_sum_exp
 from .places import Choices, Tree
 
 WAIT = -1
-MARGIN = 12.0  # in log-probability; a hypothesis this far behind the best is dropped
-MEMORY = 3  # of hypotheses that agree on this many last places, only the best is kept
+MARGIN = 10.0  # in log-probability; a hypothesis this far behind the best is dropped
+UNFINISHED = 7.0  # or the common first pieces of rare words would crowd out whole words
+MEMORY = 2  # of hypotheses that agree on this many last places, only the best is kept
 
 
 class WaitingDecoder(Decoder):
@@ -30,11 +31,18 @@ class WaitingDecoder(Decoder):
         return logits
 
 
+class Offer(NamedTuple):
+    token: int
+    leads_to: Tree | str
+    gain: float  # its log-probability
+    outlook: float  # the same, less what finishing the word may yet cost
+
+
 class Hypothesis(NamedTuple):
     score: float
     spellings: tuple[str, ...]  # of the places that it has finished
     rest: Tree | None  # of the current place; None once it is finished
-    offers: list[tuple[int, Any, float]] | None = None  # token, where it leads, log-probability
+    offers: list[Offer] | None = None
 
 
 class Passage:
@@ -51,23 +59,25 @@ class Passage:
         rows = zip(self.live, logits, log_sum_exp(logits)[:, 0], strict=True)
         live = [self._with_offers(*row) for row in rows]
         all_wait = not any(each.rest for each in live)
-        candidates: list[tuple[float, int, int, Any]] = []
+        candidates: list[tuple[float, int, Offer | None]] = []  # outlook, parent, what it takes
         for parent, each in enumerate(live):
             if each.rest or all_wait:
-                offers = each.offers or ()
-                candidates += [(each.score + gain, parent, id, to) for id, to, gain in offers]
+                candidates += [(each.score + o.outlook, parent, o) for o in each.offers or ()]
             else:
-                candidates.append((each.score, parent, WAIT, None))
+                candidates.append((each.score, parent, None))
         candidates.sort(key=itemgetter(0), reverse=True)
 
         self.live, seen = [], set()
-        for score, parent, token, to in candidates:
-            if len(self.live) == self.beams or score < candidates[0][0] - MARGIN:
+        for outlook, parent, offer in candidates:
+            if len(self.live) == self.beams or outlook < candidates[0][0] - MARGIN:
                 break
-            new = live[parent] if token == WAIT else _extend(live[parent], score, to)
+            new = _extend(live[parent], offer) if offer else live[parent]
             if (recent := (new.spellings[-MEMORY:], id(new.rest))) not in seen:
                 seen.add(recent)
-                tokens[len(self.live)], parents[len(self.live)] = token, parent
+                tokens[len(self.live)], parents[len(self.live)] = (
+                    offer.token if offer else WAIT,
+                    parent,
+                )
                 self.live.append(new)
         self.done = len(self.live[0].spellings) == len(self.places)
 
@@ -76,10 +86,15 @@ class Passage:
             return each
         tree = each.rest or self.places[len(each.spellings)].tree
         gains = (logits[list(tree)] - normalizer).tolist()
-        return each._replace(offers=list(zip(tree, tree.values(), gains, strict=True)))
+        offers = [
+            Offer(token, to, gain, gain if isinstance(to, str) else gain - UNFINISHED)
+            for (token, to), gain in zip(tree.items(), gains, strict=True)
+        ]
+        return each._replace(offers=offers)
 
 
-def _extend(parent: Hypothesis, score: float, to: Tree | str) -> Hypothesis:
+def _extend(parent: Hypothesis, offer: Offer) -> Hypothesis:
+    score, to = parent.score + offer.gain, offer.leads_to
     if isinstance(to, str):
         return Hypothesis(score, (*parent.spellings, to), None)
     return Hypothesis(score, parent.spellings, to)

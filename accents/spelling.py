@@ -37,8 +37,9 @@ ENDINGS = {
     "yê": "m n ng t u",
 }
 EITHER_VOWEL = ("oa", "oe", "uy")  # with nothing after them: hòa and hoà are both in use
-MISREAD = (("g", "ia"), ("g", "iu"))  # these are gi and a, gi and u: già, never gìa
 
+# Before front vowels come k, gh and ngh. In gì and giếng, gi shares its i; in già and giũ, not.
+_MISSPELT = re.compile("(c|ng) [eêiy]|g [eê]|gi i|g i[au]$")
 _ACCENTS = re.compile(f"[{TONES}{SHAPES}]")
 
 
@@ -64,7 +65,7 @@ def syllables() -> dict[str, list[str]]:
 def _spellings(onset: str, vowels: str, ending: str) -> list[str]:
     if onset == "qu" and vowels[0] == "u":  # the two share their u: quýt, quốc
         vowels = vowels[1:]
-    if not vowels or (onset + vowels).startswith("gii") or (onset, vowels + ending) in MISREAD:
+    if not vowels or _MISSPELT.match(f"{onset} {vowels}{ending}"):
         return []
     checked = ending in ("c", "ch", "k", "p", "t")
     tones = (ACUTE, DOT) if checked else ("", *TONES)

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..files.text import read_lines
+from ..options import MAX_BEAMS
 from .arguments import Device, Int8, Model, load_model
 from .decoding import show
 
@@ -22,7 +23,9 @@ def accents(
         str | None,
         Option("--input", metavar="FILE", help="Restore each line of this; - is standard input."),
     ] = None,
-    beam_size: Annotated[int, Option(min=1, help="More beams are slower and more exact.")] = 8,
+    beam_size: Annotated[
+        int, Option(min=1, max=MAX_BEAMS, help="More beams are slower and more exact.")
+    ] = 8,
     model: Model = None,
     device: Device = None,
     int8: Int8 = False,

@@ -61,7 +61,8 @@ def test_accented_words_numbers_and_addresses_stay_as_typed(tiny):
 def test_an_unpruned_search_finds_the_likeliest_of_all_spellings(
     model, tokenizer, monkeypatch, words
 ):
-    monkeypatch.setattr(search, "MARGIN", float("inf"))
+    for name, value in {"MARGIN": float("inf"), "UNFINISHED": 0, "MEMORY": 9}.items():
+        monkeypatch.setattr(search, name, value)
     monkeypatch.setattr(restorer, "MAX_BEAMS", 1000)
     wide = Restorer(model, tokenizer, beam_size=250)
     parts = re.split(r"(\W+)", words)

@@ -8,7 +8,7 @@ WELL_FORMED = """
     hòa hoà khỏe khoẻ thủy thuỷ hoàng ngoằn ngoèo khuếch huệ xuân khuấy rượu người yêu yểng ỷ ạ đắk
     xoóc mía múa mưa bưởi muỗi ếch ưu
 """
-MISPLACED = "gìa gíup qúa qúy hòan tóan tùân ngừơi tíêng muá miá tòt hảch caí đừong"
+MISPLACED = "gìa gíup qúa qúy hòan tóan tùân ngừơi tíêng muá miá tòt hảch caí đừong cía ngì gế"
 
 
 def test_well_formed_syllables_are_offered_and_misplaced_accents_are_not():
