@@ -74,10 +74,8 @@ class Passage:
             new = _extend(live[parent], offer) if offer else live[parent]
             if (recent := (new.spellings[-MEMORY:], id(new.rest))) not in seen:
                 seen.add(recent)
-                tokens[len(self.live)], parents[len(self.live)] = (
-                    offer.token if offer else WAIT,
-                    parent,
-                )
+                tokens[len(self.live)] = offer.token if offer else WAIT
+                parents[len(self.live)] = parent
                 self.live.append(new)
         self.done = len(self.live[0].spellings) == len(self.places)
 

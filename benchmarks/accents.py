@@ -21,7 +21,7 @@ from sai.accents.restorer import BEAMS
 from sai.accents.spelling import TONES, syllables
 from sai.files.text import read_json_lines
 
-WORD = re.compile(r"[^\W\d_]+")
+WORD = re.compile(r"(?:[^\W\d_][\u0300-\u036f]*)+")
 OLD_PLACEMENT = re.compile(f"(o(?=.[ae]$)|u(?=.y$))([{TONES}])(.)")
 
 

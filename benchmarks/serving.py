@@ -83,8 +83,11 @@ def speed():
             call(port, CHAT, chat(5))
             print("| Requests | 1 client | 8 clients | Ratio |\n|---|--:|--:|--:|")
             for name, workload in WORKLOADS.items():
-                one = tokens_a_second(port, 1, 6, *workload)
-                eight = tokens_a_second(port, 8, 48, *workload)
+                # One client both before and after, so that a drift in the machine's speed cancels.
+                runs = [
+                    tokens_a_second(port, *size, *workload) for size in ((1, 4), (8, 48), (1, 4))
+                ]
+                one, eight = (runs[0] + runs[2]) / 2, runs[1]
                 print(f"| {name} | {one:.0f} | {eight:.0f} | {eight / one:.1f} |", flush=True)
 
 
