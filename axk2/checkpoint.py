@@ -46,6 +46,14 @@ class AXK2PreTrainedModel(StrictCheckpoint, PreTrainedModel):
             )
         return super().from_pretrained(source, *args, **kwargs)
 
+    @classmethod
+    def _finalize_model_loading(cls, model: Any, load_config: Any, loading_info: Any) -> Any:
+        report = super()._finalize_model_loading(model, load_config, loading_info)
+        for module in model.modules():
+            if isinstance(module, Router):  # as loaded, this view keeps the whole file in memory
+                module.e_score_correction_bias = module.e_score_correction_bias.clone()
+        return report
+
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
         if isinstance(module, Router | Experts):

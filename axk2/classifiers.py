@@ -17,7 +17,7 @@ DEFAULT_DROPOUT = 0.1
 
 
 class Classifier(AXK2PreTrainedModel):
-    def __init__(self, config: AXK2Config, bias: bool) -> None:
+    def __init__(self, config: Any, bias: bool) -> None:
         super().__init__(config)
         self.num_labels = config.num_labels
         self.model = AXK2Model(config)

@@ -175,14 +175,15 @@ def _run_experts(
 
 
 def _project(tape: Tape, x: Tensor, runs: Tensor, stack: Stack) -> Tensor:
-    _, columns, width = stack.weights.shape
+    weights, scales = stack
+    _, columns, width = weights.shape
     out = tape.empty(len(x), columns)
     work = columns * width * max(8 * len(runs), len(x))
     tasks = tape.tasks(len(runs) * math.ceil(columns / 16), work, TASK_PRODUCTS)
-    if stack.scales is None:
-        tape.emit(cpu_experts.project, tasks, x, runs, stack.weights, out)
+    if scales is None:
+        tape.emit(cpu_experts.project, tasks, x, runs, weights, out)
         return out
     rounded, x_scales = tape.empty(len(x), width, dtype=torch.int16), tape.empty(len(x))
     tape.emit(round_rows, tape.tasks(len(x), x.numel()), x, rounded, x_scales)
-    tape.emit(cpu_experts.project_int8, tasks, rounded, x_scales, runs, *stack, out)
+    tape.emit(cpu_experts.project_int8, tasks, rounded, x_scales, runs, weights, scales, out)
     return out

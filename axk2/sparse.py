@@ -102,5 +102,8 @@ def _to_chosen(
 ) -> Tensor:
     """Each token has keys of its own, so tokens stand where heads would, and heads where tokens."""
     rows = torch.arange(len(latents), device=latents.device)[:, None, None]
-    own = latents[rows, chosen]  # [batch, tokens, top_k, width]
+    if latents.is_contiguous():  # copying whole rows is several times quicker than indexing
+        own = F.embedding(rows * latents.shape[1] + chosen, latents.flatten(0, 1))
+    else:
+        own = latents[rows, chosen]  # [batch, tokens, top_k, width]
     return F.scaled_dot_product_attention(query, own, own, seen[:, :, None], dropout, scale=scale)

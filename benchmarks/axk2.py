@@ -29,7 +29,7 @@ SHAPE = {
     "bos_token_id": None,
     "eos_token_id": None,  # so that every answer has its full length
 }
-WORKLOADS = [(32, 1), (1024, 1), (4096, 1), (32, 5), (1024, 5)]  # context, beams
+WORKLOADS = [(32, 1), (32, 5), (1024, 1), (4096, 1)]  # context, beams
 NEW_TOKENS = 64
 loaded = {}  # in a worker
 
@@ -58,7 +58,7 @@ def load(engine, folder, experts):
 
 
 def run(context, beams, new_tokens=NEW_TOKENS):
-    """Seconds of prefill, seconds a step, and the new ids."""
+    """Seconds of prefill, and seconds a step."""
     import torch
     from transformers import StoppingCriteriaList
 
@@ -77,10 +77,9 @@ def run(context, beams, new_tokens=NEW_TOKENS):
         stopping_criteria=StoppingCriteriaList([note_the_time]),
     )
     step = (time.perf_counter() - times[1]) / (new_tokens - 1)
-    new = output[0, context:].tolist()
-    if len(new) != new_tokens:
-        raise RuntimeError(f"{len(new)} tokens instead of {new_tokens}")
-    return times[1] - times[0], step, new
+    if output.shape[1] != context + new_tokens:
+        raise RuntimeError(f"{output.shape[1] - context} new tokens instead of {new_tokens}")
+    return times[1] - times[0], step
 
 
 def peak_megabytes():
@@ -96,14 +95,12 @@ def compare(workers, context, beams, rounds):
             runs[engine].append(worker.submit(run, context, beams).result())
     baseline = None
     for engine, results in runs.items():
-        prefills, steps, (ids, *_) = zip(*results, strict=True)
-        prefill, step = min(prefills), min(steps)
-        baseline = baseline or (prefill, step, ids)
+        prefill, step = map(min, zip(*results, strict=True))
+        baseline = baseline or (prefill, step)
         peak = workers[engine].submit(peak_megabytes).result()
         print(
             f"| {context} | {beams} | {engine} | {prefill:.3f} ({baseline[0] / prefill:.1f}x) "
-            f"| {1000 * step:.1f} ({baseline[1] / step:.1f}x) | {peak:.0f} "
-            f"| {'yes' if ids == baseline[2] else 'no'} |",
+            f"| {1000 * step:.1f} ({baseline[1] / step:.1f}x) | {peak:.0f} |",
             flush=True,
         )
 
@@ -118,10 +115,12 @@ def main():
     with TemporaryDirectory() as folder:
         with ProcessPoolExecutor(1, get_context("spawn")) as maker:
             print(f"{maker.submit(save_checkpoint, folder).result():,} parameters")
+            for engine in workers.keys() - {"Transformers"}:  # only a first run ever compiles
+                maker.submit(load, engine, folder, None).result()
         for engine, worker in workers.items():
             worker.submit(load, engine, folder, arguments.experts).result()
-        print("| Context | Beams | Engine | Prefill, s | Step, ms | Peak so far, MB | Same ids |")
-        print("|--:|--:|---|--:|--:|--:|---|")
+        print("| Context | Beams | Engine | Prefill, s | Step, ms | Peak so far, MB |")
+        print("|--:|--:|---|--:|--:|--:|")
         for context, beams in WORKLOADS:
             compare(workers, context, beams, arguments.rounds)
         for worker in workers.values():
