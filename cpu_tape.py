@@ -78,7 +78,7 @@ class Tape(TorchFunctionMode):
         tensors = list(_tensors([*args, *kwargs.values()]))
         if not any(map(self.varies, tensors)):
             return function(*args, **kwargs)
-        if function in FAST_FORMS:
+        if function in FAST_FORMS and args:  # the forms have other names for their operands
             return FAST_FORMS[function](self, *args, **kwargs)
         if function.__name__ in VIEWS and len(tensors) == 1:
             result = function(*args, **kwargs)
@@ -157,7 +157,7 @@ def fast_form(*operators: Any) -> Callable[[Callable[..., Any]], Callable[..., A
     return register
 
 
-@fast_form(Tensor.contiguous, Tensor.float, Tensor.to, Tensor.type_as)
+@fast_form(Tensor.contiguous, Tensor.float, Tensor.to, Tensor.type_as, Tensor.requires_grad_)
 def _unchanged(tape: Tape, x: Tensor, *_: Any, **__: Any) -> Tensor:
     """Activations are float32 throughout."""
     require(x.dtype == torch.float32, "a change of type")
@@ -172,7 +172,7 @@ def _embedding(tape: Tape, ids: Tensor, weight: Tensor, *_: Any, **__: Any) -> T
 @fast_form(int8_embedding)
 def _scaled_embedding(tape: Tape, ids: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
     like = ids[..., None].expand(*ids.shape, weight.shape[1])
-    return tape.by_rows(embed, like, view(ids, -1), weight, scales)
+    return tape.by_rows(embed, like, view(ids, -1), weight, scales.float())
 
 
 def _product_tasks(tape: Tape, x: Tensor, weight: Tensor) -> int:
@@ -198,7 +198,7 @@ def _int8_linear(tape: Tape, x: Tensor, weight: Tensor, scales: Tensor) -> Tenso
     tape.emit(round_rows, tape.tasks(count, x.numel()), rows(x), rounded, x_scales)
     out = tape.empty(*x.shape[:-1], len(weight))
     tasks = _product_tasks(tape, x, weight)
-    tape.emit(linear_int8, tasks, rounded, x_scales, weight, scales, rows(out))
+    tape.emit(linear_int8, tasks, rounded, x_scales, weight, scales.float(), rows(out))
     return out
 
 
@@ -209,8 +209,9 @@ def _rms_norm(tape: Tape, x: Tensor, shape: Any, weight: Tensor, eps: float) -> 
 
 
 @fast_form(Tensor.add)
-def _add(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
-    require(isinstance(b, Tensor) and a.dtype == b.dtype == torch.float32, "this kind of sum")
+def _add(tape: Tape, a: Tensor, b: Tensor, alpha: float = 1) -> Tensor:
+    floats = isinstance(b, Tensor) and a.dtype == b.dtype == torch.float32
+    require(floats and alpha == 1, "this kind of sum")
     a, b = torch.broadcast_tensors(a, b)
     return tape.by_rows(add, a, rows(a), rows(b))
 

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from .kv_buffer import KVBuffer, Placement, Window
-from .operators import PlainDecoding
+from .operators import PLAIN_TENSORS, PlainDecoding
 from .quantize import Int8Matrix
 
 PREFILL_TOKENS = 320  # in one pass: enough to keep the cores busy, few enough to stay in cache
 SHORTEST_STRETCH = 16
+CHECKPOINTING_HOOK = "make_inputs_require_grads"  # training leaves it on the embedding
 
 Pass = Callable[[Tensor, Window], Tensor | None]  # a network's `prefill` or `decode_step`
 
@@ -22,13 +23,13 @@ Pass = Callable[[Tensor, Window], Tensor | None]  # a network's `prefill` or `de
 class PromptCache:
     """Remembers a prompt's keys and values, so that the next turn of a chat starts from them.
 
-    It serves one model, and one call at a time.
+    It serves one call at a time.
     """
 
     def __init__(self) -> None:
         self._ids: Sequence[int] = []
         self._parts: list[Tensor] = []
-        self._weights: list[tuple[int, int]] = []
+        self._weights: list[Any] = []
 
     def restore(self, model: nn.Module, ids: Sequence[int], buffer: KVBuffer) -> int:
         """Copy in the longest remembered start of `ids`, and return its length."""
@@ -40,12 +41,23 @@ class PromptCache:
             part[:, :, :shared] = remembered[:, :, :shared]
         return shared
 
+    def agrees(self, buffer: KVBuffer, slot: int) -> bool:
+        """Whether a slot that was computed again holds what is remembered, but for rounding."""
+        for part, remembered in zip(buffer.parts, self._parts, strict=True):
+            if part.is_floating_point():
+                new, old = part[0, :, slot].float(), remembered[0, :, slot].float()
+                if (new - old).norm() > max(1e-5, 4 * torch.finfo(part.dtype).eps) * old.norm():
+                    return False
+        return True
+
     def remember(self, model: nn.Module, ids: Sequence[int], buffer: KVBuffer) -> None:
         self._ids, self._parts, self._weights = ids, buffer.parts, _weight_versions(model)
 
 
-def _weight_versions(model: nn.Module) -> list[tuple[int, int]]:
-    return [(p.data_ptr(), 0 if p.is_inference() else p._version) for p in model.parameters()]
+def _weight_versions(model: nn.Module) -> list[Any]:
+    return [
+        (p.data_ptr(), p.shape, 0 if p.is_inference() else p._version) for p in model.parameters()
+    ]
 
 
 class Decoder:
@@ -69,14 +81,16 @@ class Decoder:
 
     @torch.inference_mode()
     def start(self, cache: PromptCache | None = None) -> np.ndarray:
-        """Read the prompts; return the logits of each one's first new token, as a single beam."""
-        if cache and len(self.prompts) > 1:
-            raise ValueError("prompt_cache takes one prompt, not a batch")
+        """Read the prompts; return the logits of each one's first new token, as a single beam.
+
+        A `cache` is for a lone prompt.
+        """
         # The last token goes through `decode_step`, so prefill never needs the head.
         heads = [prompt[:-1] for prompt in self.prompts]
-        self._prefill(heads, cache.restore(self.model, heads[0], self.buffer) if cache else 0)
         if cache:
-            cache.remember(self.model, heads[0], self.buffer)
+            self._resume(cache, heads[0])
+        else:
+            self._prefill(heads, 0)
         self.buffer.begin(np.array([len(head) for head in heads]))
         last = np.array([prompt[-1:] for prompt in self.prompts])
         return self.step(last, np.zeros_like(last))
@@ -96,6 +110,16 @@ class Decoder:
     def close(self) -> None:
         self._drop_replay()
         self._pool.shutdown()
+
+    def _resume(self, cache: PromptCache, ids: Sequence[int]) -> None:
+        # Reading the last known token again shows the changes that leave no mark on a weight's
+        # version: a fused optimiser's step, or a switch of adapters.
+        known = cache.restore(self.model, ids, self.buffer)
+        self._prefill([ids], max(known - 1, 0))
+        if known and not cache.agrees(self.buffer, known - 1):
+            self._drop_replay()  # its mask only ever grows
+            self._prefill([ids], 0)
+        cache.remember(self.model, ids, self.buffer)
 
     def _prefill(self, prompts: Sequence[Sequence[int]], start: int) -> None:
         lengths = np.array([len(prompt) for prompt in prompts])
@@ -169,7 +193,8 @@ class Replay:
 def describe_operators(model: nn.Module) -> str:
     if _choose_operators(model)[1] is None:
         return "PyTorch"
-    return f"Numba kernels on {torch.get_num_threads()} threads"
+    threads = torch.get_num_threads()
+    return f"Numba kernels on {threads} thread{'s' * (threads > 1)}"
 
 
 def _choose_operators(model: nn.Module) -> tuple[torch.dtype, Any]:
@@ -182,17 +207,22 @@ def _choose_operators(model: nn.Module) -> tuple[torch.dtype, Any]:
             "on one real device; load it without device_map and call .to(device)"
         )
     dtype = parameters[0].dtype
-    # A replay would skip hooks, which expect every pass; and compiled code cannot be recorded.
-    hooked = any(
-        module._forward_hooks or module._forward_pre_hooks or module._compiled_call_impl
-        for module in model.modules()
-    )
-    if devices != ["cpu"] or hooked or dtype == torch.float64:
+    plain = dtype != torch.float64 and all(type(each) in PLAIN_TENSORS for each in parameters)
+    if devices != ["cpu"] or not plain or not all(map(_can_replay, model.modules())):
         return dtype, None
     try:
-        from .cpu_simd import HAS_FLOAT16
+        from .cpu_simd import HAS_FLOAT16, numba
         from .cpu_tape import Tape
     except ImportError:
         return dtype, None
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return dtype, None
     quantized = any(isinstance(module, Int8Matrix) for module in model.modules())
     return torch.float16 if quantized and HAS_FLOAT16 else torch.float32, Tape
+
+
+def _can_replay(module: nn.Module) -> bool:
+    """A replay would skip hooks, which expect every pass; and compiled code cannot be recorded."""
+    hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+    harmless = all(getattr(hook, "__name__", None) == CHECKPOINTING_HOOK for hook in hooks)
+    return harmless and not module._compiled_call_impl

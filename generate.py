@@ -10,13 +10,12 @@ import numpy as np
 from .checkpoint import check_tokenizer
 from .decoder import PromptCache
 from .options import SearchOptions
-from .prompt import Prompt, build_input
+from .prompt import Prompt, build_input, is_sai
 from .search import Hypothesis, Rules, Search
+from .tokenization_sai import BOS, EOS, IM_END, IM_START, UNK
 
 __all__ = ["Alternative", "Answer", "TextSearch", "build_input", "generate", "stream"]
 
-SAI_STOP_IDS = (2, 4)  # [EOS], <|im_end|>
-SAI_NEVER_IDS = (0, 1, 3)  # [UNK], [BOS], <|im_start|>
 BATCH_BEAMS = 80  # a wider batch is no faster on a CPU
 BATCH_SLOTS = 32_768  # bounds the KV buffer
 TAIL_IDS = 8  # more than a character takes
@@ -50,16 +49,19 @@ def generate(
 ) -> Any:
     """Answer a question or a chat, or each of a list of them. `settings` are `SearchOptions`."""
     options = SearchOptions.read(*values, **settings)
-    many = isinstance(prompt, list | tuple) and bool(prompt) and not isinstance(prompt[0], Mapping)
-    questions: Any = prompt if many else [prompt]
-    prompts = [fit_prompt(model, each, tokenizer, options, system) for each in questions]
-    answers: dict[int, Answer] = {}
-    for batch in batches(prompts, options):
-        search = TextSearch(model, tokenizer, [prompts[i] for i in batch], options, prompt_cache)
-        search.run()
-        answers |= {index: search.answer(place) for place, index in enumerate(batch)}
-    results = [answers[i] if details else answers[i].text for i in range(len(prompts))]
-    return results if many else results[0]
+    several = _several(prompt)
+    questions: list[Any] = several or [prompt]
+    prompts = []
+    for number, question in enumerate(questions, 1):
+        try:
+            prompts.append(fit_prompt(model, question, tokenizer, options, system))
+        except ValueError as error:
+            raise ValueError(f"prompt {number}: {error}" if several else str(error)) from None
+    if prompt_cache and len(prompts) > 1:
+        raise ValueError("prompt_cache takes one prompt, not a list of them")
+    answers = answer_all(model, tokenizer, prompts, options, prompt_cache)
+    results = [answer if details else answer.text for answer in answers]
+    return results if several else results[0]
 
 
 def stream(
@@ -73,9 +75,19 @@ def stream(
 ) -> Iterator[str]:
     """Pieces of text that join to what `generate` returns. Bad input raises at once."""
     options = SearchOptions.read(*values, **settings)
+    if _several(prompt):
+        raise ValueError("stream takes one prompt; give a list of them to generate")
     ids = fit_prompt(model, prompt, tokenizer, options, system)
     search = TextSearch(model, tokenizer, [ids], options, prompt_cache)
     return (piece for _ in search if (piece := search.new_text(0)))
+
+
+def _several(prompt: Any) -> list[Any]:
+    """The prompts of a list, an array or a table's column; none if it is one question or chat."""
+    items = prompt.tolist() if hasattr(prompt, "tolist") else prompt
+    if isinstance(items, str | bytes) or not isinstance(items, Sequence) or not items:
+        return []
+    return [] if isinstance(items[0], Mapping) else list(items)
 
 
 def fit_prompt(
@@ -90,7 +102,25 @@ def fit_prompt(
     return build_input(prompt, tokenizer, system, context, room)
 
 
-def batches(prompts: Sequence[Sequence[int]], options: SearchOptions) -> Iterator[list[int]]:
+def answer_all(
+    model: Any,
+    tokenizer: Any,
+    prompts: Sequence[Sequence[int]],
+    options: SearchOptions,
+    cache: PromptCache | None = None,
+    progress: Callable[[int], Any] = lambda _: None,
+) -> list[Answer]:
+    """The answers in the order of the prompts. `progress` hears each finished batch's size."""
+    answers: dict[int, Answer] = {}
+    for batch in _batches(prompts, options):
+        search = TextSearch(model, tokenizer, [prompts[index] for index in batch], options, cache)
+        search.run()
+        answers |= {index: search.answer(place) for place, index in enumerate(batch)}
+        progress(len(batch))
+    return [answers[index] for index in range(len(prompts))]
+
+
+def _batches(prompts: Sequence[Sequence[int]], options: SearchOptions) -> Iterator[list[int]]:
     """The prompts' indexes, in groups of similar length that are worth decoding together."""
     waiting = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
     start = 0
@@ -179,10 +209,6 @@ def decode(tokenizer: Any, ids: list[int]) -> str:
     return text.rstrip(UNFINISHED_CHARACTER)
 
 
-def is_sai(tokenizer: Any) -> bool:
-    return hasattr(tokenizer, "encode_chat")  # remote code loads its class as another package
-
-
 def stops_as_written(tokenizer: Any, stops: Sequence[str]) -> list[str]:
     """SAI writes only lower-case, composed text, so that is how it would write a stop string."""
     if not is_sai(tokenizer):
@@ -212,7 +238,7 @@ def _special_ids(model: Any, tokenizer: Any) -> tuple[list[int], list[int]]:
     """The ids that end an answer, and those that never appear in one."""
     size = model.config.vocab_size
     if is_sai(tokenizer):
-        return list(SAI_STOP_IDS), [*SAI_NEVER_IDS, *range(len(tokenizer), size)]
+        return [EOS, IM_END], [UNK, BOS, IM_START, *range(len(tokenizer), size)]
     configured = model.generation_config.eos_token_id
     stop_ids = [*(configured if isinstance(configured, list) else [configured])]
     return [token for token in (*stop_ids, tokenizer.eos_token_id) if token is not None], []

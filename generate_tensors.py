@@ -10,18 +10,11 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from .generate import stop_detector, stops_as_written
-from .options import RANGES, SearchOptions, check_range
+from .options import RANGES, RENAMED, SearchOptions, check_range
 from .search import Rules, Search
 
 DEFAULTS = GenerationConfig._get_default_generation_params()
 NEUTRAL = DEFAULTS | {"min_p": 0, "penalty_alpha": 0, "guidance_scale": 1}
-# Transformers' names for our options.
-RENAMED = {
-    "num_beams": "beam_size",
-    "repetition_penalty": "penalty",
-    "no_repeat_ngram_size": "no_repeat_ngram",
-    "length_penalty": "length_penalty",
-}
 SAMPLING = ("temperature", "top_k", "top_p")
 HANDLED = {
     *RENAMED,

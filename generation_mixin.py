@@ -30,6 +30,7 @@ class SAIGenerationMixin:
         generate("câu hỏi", tokenizer, max_new_tokens=200, beam_size=5, ...) -> str
         generate(input_ids, attention_mask=..., num_beams=..., ...) -> LongTensor
         """
+        _check_adapters(self)
         arguments = _first_by_position(arguments, options)
         if not arguments or arguments[0] is None or isinstance(arguments[0], Tensor):
             return generate_tensors(self, *arguments, **options)
@@ -41,6 +42,7 @@ class SAIGenerationMixin:
 
     def stream(self, /, *arguments: Any, **options: Any) -> Iterator[str]:
         """Yield the answer to one prompt in pieces; the arguments are those of `generate`."""
+        _check_adapters(self)
         return stream(self, *_first_by_position(arguments, options), **options)
 
     def quantize(self: Any, kind: str) -> Any:
@@ -88,6 +90,27 @@ class SAIGenerationMixin:
             self.generation_config = GenerationConfig.from_pretrained(source, **hub)
             # Left unset, `pipeline` would sample.
             self.generation_config.do_sample = bool(self.generation_config.do_sample)
+
+
+def _check_adapters(model: Any) -> None:
+    """Refuse what PEFT does through Transformers' own loop, and so would not reach our search."""
+    # PEFT hooks these arguments onto its layers for one call, and leaves them there on an error.
+    by_row = [
+        module._forward_pre_hooks.pop(key)
+        for module in model.modules()
+        for key, hook in list(module._forward_pre_hooks.items())
+        if {"adapter_names", "alora_offsets"} & getattr(hook, "keywords", {}).keys()
+    ]
+    wrapper = getattr(model.prepare_inputs_for_generation, "__self__", model)
+    configs = getattr(wrapper, "peft_config", {}).values()
+    unsupported = {
+        "prompt or prefix tuning": any(each.is_prompt_learning for each in configs),
+        "aLoRA": any(getattr(each, "alora_invocation_tokens", None) for each in configs),
+        "adapter_names": by_row,
+    }
+    for name, present in unsupported.items():
+        if present:
+            raise ValueError(f"generate does not support PEFT's {name}; use one LoRA at a time")
 
 
 def _first_by_position(arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:

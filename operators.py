@@ -13,6 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 FEW_ROWS = 64
 ALIGNMENT = 64
+PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)  # a subclass may keep its values elsewhere
 
 
 def operator(function: Function) -> Function:
@@ -31,7 +32,7 @@ class PlainDecoding(TorchFunctionMode):
             return args[0]
         if function is F.scaled_dot_product_attention:
             kwargs = kwargs | {"dropout_p": 0.0}
-        if function is F.linear and not kwargs:
+        if function is F.linear and not kwargs and type(args[1]) in PLAIN_TENSORS:
             return few_row_linear(*args)
         return function(*args, **kwargs)
 
@@ -56,7 +57,7 @@ def gather_weights(model: torch.nn.Module) -> None:
     """
     places: dict[int, list[torch.Tensor]] = {}  # tied weights share one
     for tensor in (*model.parameters(), *model.buffers()):
-        if tensor.is_cpu and tensor.numel() and type(tensor.data) is torch.Tensor:
+        if tensor.is_cpu and tensor.numel() and type(tensor) in PLAIN_TENSORS:
             places.setdefault(tensor.data_ptr(), []).append(tensor)
     block = np.empty(sum(first.nbytes + ALIGNMENT for first, *_ in places.values()), np.uint8)
     for first, *others in places.values():

@@ -26,6 +26,18 @@ RANGES: dict[str, tuple[type, float, float]] = {
     "top_p": (Real, 0, 1),
     "seed": (Integral, 0, math.inf),
 }
+# Transformers' names for our options.
+RENAMED = {
+    "num_beams": "beam_size",
+    "repetition_penalty": "penalty",
+    "no_repeat_ngram_size": "no_repeat_ngram",
+    "length_penalty": "length_penalty",
+}
+NEAREST = RENAMED | {
+    "max_length": "max_new_tokens",
+    "do_sample": "temperature",
+    "stop_strings": "stop",
+}
 
 
 @dataclass(frozen=True)
@@ -51,12 +63,15 @@ class SearchOptions:
             value = getattr(self, field.name)
             if field.name in RANGES and not (value is None and field.default is None):
                 check_range(field.name, value, *RANGES[field.name])
+                # NumPy's narrow types would overflow in the arithmetic of sizes.
+                plain = int(value) if isinstance(value, Integral) else float(value)
+                object.__setattr__(self, field.name, plain)
         if self.min_new_tokens > self.max_new_tokens:
             raise ValueError(
                 f"min_new_tokens ({self.min_new_tokens}) is more than max_new_tokens "
                 f"({self.max_new_tokens})"
             )
-        if not isinstance(self.early_stop, bool):
+        if self.early_stop not in (True, False):
             raise ValueError(f"early_stop must be True or False, not {self.early_stop!r:.40}")
         if self.allowed_tokens is not None and not callable(self.allowed_tokens):
             raise ValueError("allowed_tokens must be a function of the ids generated so far")
@@ -68,7 +83,7 @@ class SearchOptions:
         known = [field.name for field in fields(cls)]
         for name in options:
             if name not in known:
-                guess = get_close_matches(name, known, n=1)
+                guess = [NEAREST[name]] if name in NEAREST else get_close_matches(name, known, n=1)
                 hint = f"did you mean {guess[0]}?" if guess else f"use {', '.join(known)}"
                 raise ValueError(f"unknown option {name}; {hint}")
         return cls(*values, **options)

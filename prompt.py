@@ -100,6 +100,11 @@ def to_utf8(text: str) -> bytes:
         ) from None
 
 
+def is_sai(tokenizer: Any) -> bool:
+    """Not `isinstance`: remote code loads the model and the tokenizer as separate packages."""
+    return hasattr(tokenizer, "encode_chat")
+
+
 def _read_message(message: Any, number: int) -> Message:
     if not isinstance(message, Mapping) or "role" not in message or "content" not in message:
         raise ValueError(f'message {number} must be an object with "role" and "content"')
@@ -115,7 +120,6 @@ def _read_message(message: Any, number: int) -> Message:
 
 
 def _encode(messages: list[Message], tokenizer: Any) -> list[int]:
-    # Not isinstance: remote code loads the model and the tokenizer as separate packages.
-    if hasattr(tokenizer, "encode_chat"):
+    if is_sai(tokenizer):
         return tokenizer.encode_chat(messages, add_generation_prompt=True)[0]
     return tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)

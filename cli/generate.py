@@ -70,7 +70,7 @@ def _answer_file(
 
         from tqdm import tqdm
 
-        from ..generate import fit_prompt
+        from ..generate import answer_all, fit_prompt
 
         options = SearchOptions(**settings)
         for label, messages in _read_back(rows):
@@ -84,28 +84,10 @@ def _answer_file(
             waiting = _read_back(encoded)
             while window := list(islice(waiting, WINDOW)):
                 labels, prompts = zip(*window, strict=True)
-                answers = _answer_window(network, tokenizer, prompts, options, bar.update)
+                answers = answer_all(network, tokenizer, prompts, options, progress=bar.update)
                 lines = map(_json, answers, labels) if as_json else map(_one_line, answers)
                 with bar.external_write_mode():
                     show("".join(f"{line}\n" for line in lines))
-
-
-def _answer_window(
-    network: Any,
-    tokenizer: Any,
-    prompts: Any,
-    options: SearchOptions,
-    advance: Callable[[int], Any],
-) -> list[Any]:
-    from ..generate import TextSearch, batches
-
-    answers: dict[int, Any] = {}
-    for batch in batches(prompts, options):
-        search = TextSearch(network, tokenizer, [prompts[index] for index in batch], options)
-        search.run()
-        answers |= {index: search.answer(place) for place, index in enumerate(batch)}
-        advance(len(batch))
-    return [answers[index] for index in range(len(prompts))]
 
 
 def _read_back(file: Any) -> Iterator[Any]:

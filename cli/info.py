@@ -35,7 +35,6 @@ def info(
 
 
 def _facts(network: Any, int8: bool) -> dict[str, Any]:
-
     parameters = network.num_parameters()  # now, for int8 weights no longer count as parameters
     if int8:
         network.quantize("int8")

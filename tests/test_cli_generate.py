@@ -180,6 +180,13 @@ def test_bad_input_gives_one_line_and_no_answers(run, arguments, stdin, cause):
     assert err.count("\n") == 1
 
 
+def test_a_missing_extra_names_its_install_command(monkeypatch, capsys, tmp_path):
+    monkeypatch.setitem(sys.modules, "gguf", None)
+    monkeypatch.delitem(sys.modules, "sai.export.gguf_network", raising=False)
+    assert main(["export", "--format=gguf", f"--out={tmp_path / 'a.gguf'}"]) == 1
+    assert capsys.readouterr().err.endswith('pip install ".[gguf]"\n')
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, sai.cli; sai.cli.main(['generate', '--help']); print(*sys.modules)"
     words = subprocess.check_output([sys.executable, "-c", code], text=True).split()

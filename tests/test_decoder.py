@@ -2,7 +2,9 @@
 
 import copy
 import logging
+import multiprocessing
 import random
+import signal
 import threading
 from contextlib import closing
 
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from models import largest_error, tiny_model
+from torch.testing._internal.two_tensor import TwoTensor
 
 import sai
 from sai.decoder import Decoder
@@ -58,6 +61,35 @@ def test_int8_decodes_as_its_rounded_weights_do():
         if hasattr(module, "dequantized"):
             rounded.get_submodule(name).weight.data = module.dequantized()
     assert largest_error(model, rounded, [[1, 2, 3] * 5, [4]], beams=7) < 1e-2
+
+
+@pytest.mark.usefixtures("operators")
+def test_an_int8_model_may_be_cast_afterwards():
+    model = tiny_model(vocab_size=50).quantize("int8").bfloat16()
+    assert largest_error(model, copy.deepcopy(model).float(), [[1, 2, 3]], beams=2) < 0.2
+
+
+def test_what_activation_checkpointing_leaves_behind_keeps_the_kernels(caplog):
+    caplog.set_level(logging.INFO, "sai.decoder")
+    model = tiny_model(vocab_size=50)
+    model.enable_input_require_grads()
+    assert "Numba" in model.describe_operators()
+    assert largest_error(model, model, [[1, 2, 3]], beams=2) < 1e-4
+    assert not caplog.records
+
+
+def test_weights_of_a_tensor_subclass_are_left_to_torch():
+    model = tiny_model(vocab_size=50)
+    weight = model.norm.weight.data
+    model.norm.weight = torch.nn.Parameter(TwoTensor(weight, weight))
+    assert model.describe_operators() == "PyTorch"
+
+
+def test_a_disabled_jit_leaves_the_work_to_torch(monkeypatch):
+    model = tiny_model(vocab_size=50)
+    assert "Numba" in model.describe_operators()
+    monkeypatch.setattr("numba.config.DISABLE_JIT", 1)
+    assert model.describe_operators() == "PyTorch"
 
 
 def test_an_operator_with_no_kernel_falls_back_to_torch(caplog):
@@ -125,6 +157,29 @@ def test_a_later_turn_does_not_prefill_the_earlier_ones(tokenizer, monkeypatch):
     assert model.generate("khác", tokenizer, 5, prompt_cache=cache) == model.generate(
         "khác", tokenizer, 5
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_ctrl_c_and_a_fork_leave_the_model_usable(tokenizer):
+    def check():
+        assert model.generate("xin chào", tokenizer, 4) == expected
+
+    model = tiny_model()
+    expected = model.generate("xin chào", tokenizer, 4)
+    handler = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        for milliseconds in range(10, 60, 7):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_VIRTUAL, milliseconds / 1000)
+                model.generate("xin chào", tokenizer, 2000, min_new_tokens=2000)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, handler)
+    check()
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize("threads", [1, 3])

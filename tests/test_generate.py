@@ -4,9 +4,12 @@ import copy
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import oracle
+import pandas as pd
 import pytest
 import torch
+from datasets import Dataset
 from models import tiny_model
 from scripted import reciting
 
@@ -55,6 +58,31 @@ def test_a_list_longer_than_one_batch_keeps_its_order(model, tokenizer):
     prompts = [f"câu {'hỏi ' * (n * 7 % 11)}{n}" for n in range(20)]
     alone = [model.generate(prompt, tokenizer, 3) for prompt in prompts]
     assert model.generate(prompts, tokenizer, 3) == alone
+
+
+def test_prompts_may_be_an_array_or_a_column(model, tokenizer):
+    table, expected = {"question": QUESTIONS[:2]}, model.generate(QUESTIONS[:2], tokenizer, 3)
+    columns = [pd.DataFrame(table, index=[7, 3])["question"], Dataset.from_dict(table)["question"]]
+    for prompts in [np.array(QUESTIONS[:2]), *columns]:
+        assert model.generate(prompts, tokenizer, 3) == expected
+    with pytest.raises(ValueError, match="not DataFrame"):
+        model.generate(pd.DataFrame(table), tokenizer)
+
+
+def test_mistakes_with_a_list_are_named(model, tokenizer):
+    with pytest.raises(ValueError, match="prompt 2: the prompt is empty"):
+        model.generate(["a", " ", "b"], tokenizer)
+    with pytest.raises(ValueError, match="prompt_cache takes one"):
+        model.generate(["a", "b"], tokenizer, prompt_cache=sai.PromptCache())
+    with pytest.raises(ValueError, match="stream takes one"):
+        model.stream(["a", "b"], tokenizer)
+
+
+def test_options_may_be_numpy_scalars(model, tokenizer):
+    narrow = np.uint8(30), np.int8(5), np.float16(1.5), np.int8(40), np.True_
+    assert model.generate("a", tokenizer, *narrow) == model.generate(
+        "a", tokenizer, 30, 5, 1.5, 40, True
+    )
 
 
 @pytest.mark.parametrize("text", ["từ năm 1945 đến năm 1946", "2.000.000.000", "🙂🙂"])
@@ -146,6 +174,12 @@ def test_an_answer_ends_when_the_context_is_full(tokenizer):
     assert (answer.prompt_tokens + answer.completion_tokens, answer.finish_reason) == (20, "length")
 
 
+def test_a_context_of_10_240_can_be_filled(tokenizer):
+    model = tiny_model(max_seq_len=10_240, num_layers=1)
+    answer = model.generate("năm " * 10_222, tokenizer, details=True)
+    assert answer.prompt_tokens + answer.completion_tokens == 10_240
+
+
 @pytest.mark.parametrize(
     ("prompt", "options", "cause"),
     [
@@ -161,6 +195,8 @@ def test_an_answer_ends_when_the_context_is_full(tokenizer):
         ("a", {"stop": [""]}, "stop"),
         ("a", {"min_new_tokens": 300}, "min_new_tokens"),
         ("a", {"beam_sise": 2}, "beam_sise; did you mean beam_size"),
+        ("a", {"repetition_penalty": 2}, "did you mean penalty"),
+        ("a", {"early_stop": "no"}, "early_stop"),
     ],
 )
 def test_bad_input_is_named(model, tokenizer, prompt, options, cause):
@@ -192,6 +228,8 @@ def test_changed_weights_are_used_at_once(tokenizer):
     model(torch.tensor([[5, 6, 7]]), labels=torch.tensor([[5, 6, 7]])).loss.backward()
     torch.optim.SGD(model.parameters(), lr=1).step()
     assert first != ask(model, prompt_cache=cache) == ask(copy.deepcopy(model))
+    torch.optim.AdamW(model.parameters(), lr=0.1, fused=True).step()  # it changes no version
+    assert ask(model, prompt_cache=cache) == ask(model)
     model.load_state_dict(other.state_dict())
     assert ask(model, prompt_cache=cache) == ask(other)
 

@@ -1,0 +1,59 @@
+"""Each kind of PEFT adapter changes the answer as it changes `forward`, or is refused."""
+
+from functools import partial
+
+import pytest
+import torch
+from models import largest_error, tiny_model
+from peft import IA3Config, LoraConfig, PromptTuningConfig, get_peft_model
+
+import sai
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+IDS = torch.tensor([[0, 1, 7, 23], [1, 5, 6, 7]])
+lora = partial(LoraConfig, task_type="CAUSAL_LM", target_modules=["wo"], init_lora_weights=False)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        lora(target_modules=["embed"]),
+        lora(target_modules=["lm_head"]),
+        lora(use_dora=True),
+        lora(lora_bias=True),
+        lora(modules_to_save=["norm"]),
+        lora(trainable_token_indices={"embed": [23]}),
+        IA3Config(target_modules=["down"], feedforward_modules=["down"], init_ia3_weights=False),
+    ],
+    ids=["embedding", "head", "dora", "bias", "saved norm", "tokens", "ia3"],
+)
+def test_decoding_follows_the_adapter(config):
+    model = tiny_model(vocab_size=50)
+    get_peft_model(model, config).eval()
+    assert largest_error(model, model, [[1, 23, 5], [23]], beams=2) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "cause"),
+    [
+        (PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=4), {}, "prompt or prefix"),
+        (lora(alora_invocation_tokens=[7]), {}, "aLoRA"),
+        (lora(), {"adapter_names": ["default", "__base__"]}, "adapter_names"),
+    ],
+)
+def test_what_the_search_would_miss_is_refused(config, options, cause):
+    adapted = get_peft_model(tiny_model(vocab_size=50), config).eval()
+    with pytest.raises(ValueError, match=cause):
+        adapted.generate(input_ids=IDS, **options)
+    assert not any(module._forward_pre_hooks for module in adapted.modules())
+
+
+@pytest.mark.usefixtures("operators")
+def test_a_prompt_cache_notices_a_switched_adapter(tokenizer):
+    adapted = get_peft_model(tiny_model(), lora()).eval()
+    ask = partial(adapted.generate, "một hai ba " * 250, tokenizer, 4, details=True)
+    cache = sai.PromptCache()
+    with_adapter = ask(prompt_cache=cache)
+    with adapted.disable_adapter():
+        assert ask(prompt_cache=cache) == ask() != with_adapter
