@@ -1,5 +1,6 @@
 """`sai chat`: a conversation in the terminal."""
 
+import signal
 import sys
 from contextlib import closing, suppress
 from typing import Any
@@ -33,6 +34,8 @@ def chat(
 
     with suppress(ImportError):  # Windows edits lines itself
         import readline  # noqa: F401  (importing it gives `input` editing and history)
+    # Other commands take this signal for Ctrl-C, which here would stop only the answer.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     print(GREETING, file=sys.stderr)
     while True:
         try:

@@ -3,6 +3,7 @@
 import io
 import os
 import select
+import signal
 import subprocess
 import sys
 
@@ -77,6 +78,18 @@ def test_an_endless_chat_stays_within_the_limits(model, tokenizer, monkeypatch):
     for line in "abcd":
         conversation.take(line)
     assert conversation.history[::2] == [user("c"), user("d")]
+
+
+def test_a_kill_ends_the_chat_and_not_just_the_answer(command, monkeypatch):
+    keys = iter([lambda: signal.raise_signal(signal.SIGTERM), lambda: "/exit"])
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    monkeypatch.setattr("builtins.input", lambda *_: next(keys)())
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as in a program
+    try:
+        with pytest.raises(SystemExit, match="143"):
+            main(command)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX terminal")
