@@ -1,5 +1,6 @@
 """One function for each format. Each takes a model as `sai.load` does, and writes atomically."""
 
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -16,6 +17,12 @@ from .fast_tokenizer import to_fast_tokenizer
 from .llama import llama_config, llama_weights, to_llama
 
 Source = str | Path | None
+
+EXPORTED_FILE = re.compile(
+    r"(config|generation_config|tokenizer|tokenizer_config|added_tokens|training)\.json"
+    r"|model[\d\-of]*\.safetensors(\.index\.json)?|tokenizer\.model|chat_template\.jinja|README\.md"
+)
+LITTER = ("__pycache__", ".cache", ".gitattributes", ".DS_Store")
 
 # Ollama does not run the Jinja template in a GGUF file, so it gets the format in its own language.
 MODELFILE = Template('''FROM "./$name"
@@ -117,14 +124,16 @@ def _new_model_folder(
     if Path(source or STARTER).expanduser().resolve().is_relative_to(target):
         raise ValueError(f"{out} holds the model that is being exported; choose another folder")
     if overwrite and target.is_dir():
-        entries = [entry for entry in target.iterdir() if not entry.name.startswith(".")]
-        if entries and (not (target / "config.json").exists() or any(map(_is_folder, entries))):
+        names = sorted(entry.name for entry in target.iterdir() if entry.name not in LITTER)
+        is_model = (target / "config.json").exists()
+        if others := [name for name in names if not (is_model and _is_exported(name))]:
             raise FileExistsError(
-                f"{out} holds more than an exported model, so it is not replaced; "
-                "choose another folder, or remove it yourself"
+                f"{out} holds {others[0]}, which is no part of an exported model, so it is not "
+                "replaced; choose another folder, or remove it yourself"
             )
     return new_folder(out, overwrite)
 
 
-def _is_folder(entry: Path) -> bool:
-    return entry.is_dir() and entry.name != "__pycache__"
+def _is_exported(name: str) -> bool:
+    is_our_code = name.endswith(".py") and (STARTER / name).exists()
+    return is_our_code or bool(EXPORTED_FILE.fullmatch(name))

@@ -133,14 +133,16 @@ def test_a_kill_leaves_no_output_and_does_not_block_the_next(checkpoint, tmp_pat
 
 
 def test_overwrite_spares_the_source_and_folders_of_other_things(source, tmp_path, refused):
-    for name in ["photos/cat.png", "run/config.json", "run/checkpoints/optimizer.pt"]:
+    things = ["photos/cat.png", "run/config.json", "run/checkpoints/optimizer.pt"]
+    things += ["app/config.json", "app/main.py", "data/config.json", "data/faq.csv", "keys/.env"]
+    for name in things:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("{}")
     before = contents(tmp_path)
     words = ["export", "--overwrite", "--model", source, "--out"]
     for out in [source, tmp_path]:
         assert "holds the model" in refused(*words, out)
-    for out in ["photos", "run"]:
+    for out in ["photos", "run", "app", "data", "keys"]:
         assert "not replaced" in refused(*words, tmp_path / out)
     assert contents(tmp_path) == before
 
