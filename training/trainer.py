@@ -47,6 +47,12 @@ class StageTrainer(Trainer):
         )
         return self.lr_scheduler
 
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        """A tied head is saved once, under the embedding's name, so it is not missing."""
+        tied = getattr(self.model, "all_tied_weights_keys", {})
+        missing = [key for key in load_result.missing_keys if key not in tied]
+        super()._issue_warnings_after_load(load_result._replace(missing_keys=missing))
+
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         loss = super().training_step(model, inputs, num_items_in_batch)
         self._step_loss += loss
