@@ -39,40 +39,34 @@ def generate_tensors(
     **overrides: Any,
 ) -> Tensor:
     """The padded prompts followed by their new ids, [batch * num_return_sequences, length]."""
-    try:
-        settings = _settings([model.generation_config, generation_config], overrides)
-        given, prompts = _read_prompts(input_ids, attention_mask, settings)
-        options = _options(settings, given.shape[1])
-        returned = settings["num_return_sequences"]
-        # Sampling repeats each prompt; a beam search returns its runners-up.
-        copies = returned if options.samples and options.beams == 1 else 1
-        most = sys.maxsize if copies > 1 else options.beams
-        check_range("num_return_sequences", returned, Integral, 1, most)
-        given, prompts = (
-            given.repeat_interleave(copies, 0),
-            [p for p in prompts for _ in range(copies)],
-        )
+    settings = _settings([model.generation_config, generation_config], overrides)
+    given, prompts = _read_prompts(input_ids, attention_mask, settings)
+    options = _options(settings, given.shape[1])
+    returned = settings["num_return_sequences"]
+    # Sampling repeats each prompt; a beam search returns its runners-up.
+    copies = returned if options.samples and options.beams == 1 else 1
+    most = sys.maxsize if copies > 1 else options.beams
+    check_range("num_return_sequences", returned, Integral, 1, most)
+    given = given.repeat_interleave(copies, 0)
+    prompts = [prompt for prompt in prompts for _ in range(copies)]
 
-        stop_ids = torch.as_tensor(settings.get("eos_token_id", [])).flatten().tolist()
-        pad = settings.get("pad_token_id", stop_ids[0] if stop_ids else 0)
-        if options.stop and tokenizer is None:
-            raise ValueError("stop_strings needs tokenizer= as well")
+    stop_ids = torch.as_tensor(settings.get("eos_token_id", [])).flatten().tolist()
+    pad = settings.get("pad_token_id", stop_ids[0] if stop_ids else 0)
+    if options.stop and tokenizer is None:
+        raise ValueError("stop_strings needs tokenizer= as well")
 
-        def allowed(row: int, ids: list[int]) -> Sequence[int] | None:
-            so_far = _append(given[row : row + 1], [ids], pad)[0]
-            return prefix_allowed_tokens_fn and prefix_allowed_tokens_fn(row // copies, so_far)
+    def allowed(row: int, ids: list[int]) -> Sequence[int] | None:
+        so_far = _append(given[row : row + 1], [ids], pad)[0]
+        return prefix_allowed_tokens_fn and prefix_allowed_tokens_fn(row // copies, so_far)
 
-        rules = Rules(
-            stop_ids=stop_ids,
-            counts_prompt=True,
-            allowed=allowed if prefix_allowed_tokens_fn else None,
-            completes_stop=stop_detector(tokenizer, stops_as_written(tokenizer, options.stop)),
-        )
-        search = Search(model, prompts, options, rules)
-        _drive(search, given, pad, stopping_criteria or (), streamer)
-    finally:
-        if streamer is not None:
-            streamer.end()  # or an error would leave its reader waiting for ever
+    rules = Rules(
+        stop_ids=stop_ids,
+        counts_prompt=True,
+        allowed=allowed if prefix_allowed_tokens_fn else None,
+        completes_stop=stop_detector(tokenizer, stops_as_written(tokenizer, options.stop)),
+    )
+    search = Search(model, prompts, options, rules)
+    _drive(search, given, pad, stopping_criteria or (), streamer)
 
     each = returned // copies
     found = [search.results[row] for row in range(len(prompts))]

@@ -30,15 +30,19 @@ class SAIGenerationMixin:
         generate("câu hỏi", tokenizer, max_new_tokens=200, beam_size=5, ...) -> str
         generate(input_ids, attention_mask=..., num_beams=..., ...) -> LongTensor
         """
-        _check_adapters(self)
-        arguments = _first_by_position(arguments, options)
-        if not arguments or arguments[0] is None or isinstance(arguments[0], Tensor):
-            return generate_tensors(self, *arguments, **options)
-        if isinstance(arguments[0], Mapping):
-            raise ValueError("give a list of messages, or unpack a tokenizer's output with **")
-        if len(arguments) == 1:
-            options.setdefault("tokenizer", None)  # for an error that says what is missing
-        return generate(self, *arguments, **options)
+        try:
+            _check_adapters(self)
+            arguments = _first_by_position(arguments, options)
+            if not arguments or arguments[0] is None or isinstance(arguments[0], Tensor):
+                return generate_tensors(self, *arguments, **options)
+            if isinstance(arguments[0], Mapping):
+                raise ValueError("give a list of messages, or unpack a tokenizer's output with **")
+            if len(arguments) == 1:
+                options.setdefault("tokenizer", None)  # for an error that says what is missing
+            return generate(self, *arguments, **options)
+        finally:
+            if options.get("streamer") is not None:
+                options["streamer"].end()  # or an error would leave its reader waiting for ever
 
     def stream(self, /, *arguments: Any, **options: Any) -> Iterator[str]:
         """Yield the answer to one prompt in pieces; the arguments are those of `generate`."""
@@ -115,6 +119,8 @@ def _check_adapters(model: Any) -> None:
 
 def _first_by_position(arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
     names = [name for name in ("prompt", "messages", "input_ids", "inputs") if name in options]
+    if not isinstance(options.get("input_ids"), Tensor | None):
+        raise ValueError('input_ids must be a tensor; give the tokenizer return_tensors="pt"')
     given = [value for value in map(options.pop, names) if value is not None]
     if len(given) + bool(arguments) > 1:
         raise ValueError(f"the prompt is given twice, once as {names[0]}")

@@ -89,10 +89,18 @@ def test_a_streamer_gets_the_prompt_then_each_column_then_the_end(model, beams):
     assert torch.column_stack(streamer).equal(out)
 
 
-def test_a_streamer_is_ended_by_an_error(model):
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"input_ids": IDS, "num_beams": 0}, "num_beams"),
+        ({"input_ids": IDS.tolist()}, "return_tensors"),
+        ({"prompt": "xin chào"}, "unknown option streamer"),
+    ],
+)
+def test_a_streamer_is_ended_by_an_error(model, options, cause):
     streamer = Recorder()
-    with pytest.raises(ValueError, match="num_beams"):
-        model.generate(IDS, streamer=streamer, num_beams=0)
+    with pytest.raises(ValueError, match=cause):
+        model.generate(streamer=streamer, **options)
     assert streamer == ["end"]
 
 
