@@ -1,13 +1,12 @@
 """Files of prompts: one a line, as plain text or as JSON Lines."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from ..prompt import MAX_PROMPT_CHARACTERS, Message, read_question
-from .text import display_name, read_lines
+from .text import display_name, parse_json_line, read_lines
 
 # An object, or a list of objects. A prompt in plain text may well start with a bracket or a quote.
 _STARTS_AS_JSON = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|$))')
@@ -53,12 +52,7 @@ def read_whole_prompt(path: str | os.PathLike[str]) -> str:
 
 
 def _read_row(line: str) -> dict[str, Any]:
-    try:
-        row = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(
-            f"expected one JSON value a line ({getattr(error, 'msg', error)})"
-        ) from None
+    row = parse_json_line(line)
     if not isinstance(row, dict):
         return {"prompt": row}
     # Tables saved as JSON give every row every key, with null where it has no value.

@@ -39,13 +39,18 @@ def read_json_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, Any]]:
         if not line or line.isspace():
             continue
         try:
-            value = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", error)
-            raise ValueError(
-                f"{display_name(path)}, line {number}: expected one JSON value a line ({cause})"
-            ) from error
+            value = parse_json_line(line)
+        except ValueError as error:
+            raise ValueError(f"{display_name(path)}, line {number}: {error}") from error
         yield number, value
+
+
+def parse_json_line(line: str) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", error)
+        raise ValueError(f"expected one JSON value a line ({cause})") from error
 
 
 def display_name(path: str | os.PathLike[str]) -> str:
