@@ -43,15 +43,12 @@ def save_checkpoint(folder):
     return model.num_parameters()
 
 
-def load(engine, folder, experts):
+def load(engine, folder):
     if engine == "Transformers":
         from transformers import AXK2ForCausalLM
-
-        loaded["model"] = AXK2ForCausalLM.from_pretrained(folder, experts_implementation=experts)
     else:
         from sai.axk2 import AXK2ForCausalLM
-
-        loaded["model"] = AXK2ForCausalLM.from_pretrained(folder)
+    loaded["model"] = AXK2ForCausalLM.from_pretrained(folder)
     if engine == "SAI int8":
         loaded["model"].quantize("int8")
     run(SHAPE["index_topk"] + 1, 1, 2)  # compiles or loads every kernel
@@ -108,7 +105,6 @@ def compare(workers, context, beams, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--experts", help="Transformers' experts_implementation, such as eager")
     parser.add_argument("--engines", nargs="+", default=["Transformers", "SAI", "SAI int8"])
     arguments = parser.parse_args()
     workers = {name: ProcessPoolExecutor(1, get_context("spawn")) for name in arguments.engines}
@@ -116,9 +112,9 @@ def main():
         with ProcessPoolExecutor(1, get_context("spawn")) as maker:
             print(f"{maker.submit(save_checkpoint, folder).result():,} parameters")
             for engine in workers.keys() - {"Transformers"}:  # only a first run ever compiles
-                maker.submit(load, engine, folder, None).result()
+                maker.submit(load, engine, folder).result()
         for engine, worker in workers.items():
-            worker.submit(load, engine, folder, arguments.experts).result()
+            worker.submit(load, engine, folder).result()
         print("| Context | Beams | Engine | Prefill, s | Step, ms | Peak so far, MB |")
         print("|--:|--:|---|--:|--:|--:|")
         for context, beams in WORKLOADS:

@@ -50,6 +50,12 @@ VARIANTS = {
         "n_shared_experts": 2,
         "index_head_dim": 8,
     },
+    "linear": {"rope_parameters": {"rope_type": "linear", "rope_theta": 1e3, "factor": 4.0}},
+    "llama3": {
+        "rope_parameters": YARN
+        | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0},
+        "hidden_act": "relu",
+    },
     "gelu": {"hidden_act": "gelu", "num_experts_per_tok": 1, "index_topk": 1},
 }
 

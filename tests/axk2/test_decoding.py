@@ -3,7 +3,10 @@
 import copy
 import logging
 import random
+import subprocess
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,6 +92,21 @@ def test_int8_stays_near_the_float_model():
     error = model.quantize("int8").quantize("int8")(ids).logits - expected
     assert 0 < error.norm() < 0.05 * expected.norm()
     assert model.model.layers[1].mlp.experts.down_proj.dtype == torch.int8
+
+
+def test_training_does_not_load_numba_and_decoding_does_without_it():
+    script = """
+import sys
+from axk2_models import random_ids, tiny_axk2
+model, ids = tiny_axk2(), random_ids(1, 12)
+model(ids, labels=ids).loss.backward()
+assert "numba" not in sys.modules
+sys.modules["numba"] = None
+print(model.generate(ids, max_new_tokens=5).tolist())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1])
+    expected = tiny_axk2().generate(random_ids(1, 12), max_new_tokens=5)
+    assert printed.decode().strip() == str(expected.tolist())
 
 
 @pytest.mark.skipif(ACCELERATOR is None, reason="needs a GPU")

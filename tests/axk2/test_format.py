@@ -47,6 +47,8 @@ def test_stacked_sharded_and_tied_weights_in_bfloat16(tmp_path):
         for module in (axk2, transformers)
     )
     assert_close(ours.state_dict(), theirs.state_dict(), **EXACT)  # the router stays in float32
+    ours.save_pretrained(tmp_path / "again")
+    assert "model.layers.1.mlp.experts.down_proj" in load_file(tmp_path / "again/model.safetensors")
     assert ours.lm_head.weight is ours.model.embed_tokens.weight
     assert ours(random_ids(1, 12)).logits.dtype == torch.bfloat16
 
