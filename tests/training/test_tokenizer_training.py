@@ -7,7 +7,8 @@ from sai.cli import main
 
 @pytest.fixture
 def command(tmp_path):
-    texts = [f"{text.upper()} 2024\nNghiêngnghiêng" for text in sentences(200)]
+    # SentencePiece proposes a word as a piece only if it has seen it go on in several ways.
+    texts = [f"{text} VIỆT, Việt. 2024\nNghiêngnghiêng" for text in map(str.upper, sentences(200))]
     records = [*({"text": text} for text in texts), *({"messages": chat} for chat in chats(5))]
     data = write_json_lines(tmp_path / "a.jsonl", records)
     return ["tokenizer", data, "--out", str(tmp_path / "tokenizer")]
