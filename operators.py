@@ -43,8 +43,12 @@ def few_row_linear(
     rows = x.reshape(-1, x.shape[-1])
     if bias is not None or not x.is_cpu or not 0 < len(rows) <= FEW_ROWS:
         return F.linear(x, weight, bias)
-    # BLAS repacks its right operand on every call, so the small one goes there; and it may keep
-    # a single thin product on one thread, so the weight goes in as a batch of slices.
+    # BLAS may keep a single thin product on one thread, so the weight goes in as a batch of slices.
+    if len(rows) > 1 and len(weight) < rows.shape[1] and len(weight) % 16 == 0:
+        slices = weight.unflatten(0, (-1, 16))  # small enough to stay in cache as it is repacked
+        products = rows.expand(len(slices), -1, -1).bmm(slices.mT)
+        return products.transpose(0, 1).reshape(*x.shape[:-1], -1)
+    # It repacks its right operand on every call, so the small one goes there.
     slices = weight.unflatten(0, (math.gcd(len(weight), 16), -1))
     columns = slices.bmm(rows.T.expand(len(slices), -1, -1)).flatten(0, 1)
     return columns.T.contiguous().view(*x.shape[:-1], -1)

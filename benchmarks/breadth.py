@@ -103,7 +103,7 @@ def plain():
     llama = to_llama(model)
     with patch.dict(sys.modules, {"sai.cpu_tape": None}):
         times = interleaved(
-            {"SAI": lambda: seconds(model, CHAT), "Transformers": lambda: seconds(llama, CHAT)}
+            {"SAI": lambda: seconds(model, CHAT), "Transformers": lambda: seconds(llama, CHAT)}, 5
         )
     print(f"{times['SAI']:.2f} s, {times['Transformers'] / times['SAI']:.2f}x Transformers")
 
