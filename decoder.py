@@ -117,7 +117,6 @@ class Decoder:
         known = cache.restore(self.model, ids, self.buffer)
         self._prefill([ids], max(known - 1, 0))
         if known and not cache.agrees(self.buffer, known - 1):
-            self._drop_replay()  # its mask only ever grows
             self._prefill([ids], 0)
         cache.remember(self.model, ids, self.buffer)
 
@@ -185,7 +184,8 @@ class Replay:
 
     def __call__(self, tokens: np.ndarray, placement: Placement, pool: Any, helpers: int) -> Any:
         self.tokens[:], self.positions[:], self.slots[:] = tokens, *placement[:2]
-        self.visible[:, :, : placement.visible.shape[2]] = placement.visible
+        in_use = placement.visible.shape[2]
+        self.visible[:, :, :in_use], self.visible[:, :, in_use:] = placement.visible, False
         self.program.run(pool, helpers)
         return self.logits
 
