@@ -1,5 +1,7 @@
 """Self-attention in which each group of query heads shares one key and value head."""
 
+from collections.abc import Callable
+
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -15,6 +17,7 @@ class GroupedQueryAttention(nn.Module):
         self.dropout = dropout
         self.wqkv = nn.Linear(d_model, sum(self.head_counts) * self.head_dim, bias=False)
         self.wo = nn.Linear(d_model, d_model, bias=False)
+        self.attend: Callable[..., Tensor] = F.scaled_dot_product_attention  # training may swap it
 
     def forward(
         self,
@@ -28,7 +31,7 @@ class GroupedQueryAttention(nn.Module):
         query, key = rotate(query, rotation), rotate(key, rotation)
         if cache is not None:
             key, value = cache.append(key, value)
-        attended = F.scaled_dot_product_attention(
+        attended = self.attend(
             query,
             key,
             value,

@@ -55,14 +55,19 @@ class _SummedCrossEntropy(torch.autograd.Function):
         size = max(64, logits_a_chunk // len(head) // 64 * 64)
         for start in range(0, len(rows), size):
             chunk = rows[start : start + size].to(dtype)
-            wanted = targets[start : start + size, None]
-            log_probs = (chunk @ head.T).log_softmax(-1, dtype=exact)  # (size, vocab)
-            wanted_log_probs = log_probs.gather(1, wanted)
-            total -= wanted_log_probs.sum()
+            wanted = torch.arange(len(chunk), device=rows.device), targets[start : start + size]
+            logits = chunk @ head.T  # (size, vocab)
+            probs = logits.softmax(-1)  # summed in fp32 inside, with no fp32 copy of the logits
+            # The target's probability may round to 0; the likeliest token's cannot.
+            top_logit, top_prob = (x.amax(-1).to(exact) for x in (logits, probs))
+            total += (top_logit - logits[wanted] - top_prob.log()).sum()
             if not (wants_rows or wants_weight):
                 continue
-            # The gradient of the logits is the probabilities, less 1 at the target.
-            errors = log_probs.exp_().scatter_(1, wanted, wanted_log_probs.expm1()).to(dtype)
+            # The logits' gradient is the probabilities, less 1 at the target. There it is taken
+            # as minus the sum of the others, which keeps its digits when the model is sure.
+            errors = probs
+            errors[wanted] = 0
+            errors[wanted] = -errors.sum(-1)
             if rows_grad is not None:
                 rows_grad[start : start + size] = errors @ head
             if weight_grad is not None:

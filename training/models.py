@@ -8,7 +8,10 @@ import torch
 from transformers import set_seed
 
 from .. import STARTER, family, load
+from ..GroupedQueryAttention import GroupedQueryAttention
 from ..tokenization_sai import SAITokenizer
+from .attention import LONGEST_ROW, blockwise_attention
+from .hardware import uses_cpu
 from .recipe import Recipe, RunOptions, Stage
 
 
@@ -58,6 +61,10 @@ def _start_small(model: Any) -> None:
 
 def prepare_for_stage(model: Any, stage: Stage, options: RunOptions, seed: int) -> Any:
     model = model.float()  # updates are too small for 16 bits; mixed precision casts as it goes
+    if uses_cpu(options) and stage.row_length <= LONGEST_ROW:
+        for module in model.modules():
+            if isinstance(module, GroupedQueryAttention):
+                module.attend = blockwise_attention
     if options.activation_checkpointing:
         # Transformers renamed this within the versions that SAI supports.
         enable = getattr(model, "activation_checkpointing_enable", None)

@@ -70,3 +70,14 @@ def test_misshapen_targets_are_refused():
     hidden, weight, targets = problem()
     with pytest.raises(ValueError, match="do not match"):
         causal_lm_loss(hidden, weight, targets[:, 1:])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_16_bits_hold_a_sure_target_and_a_hopeless_one(dtype):
+    weight = torch.tensor([[1.0], [0.0], [-25.0]])
+    hidden = torch.tensor([[8.0], [8.0]], requires_grad=True)
+    targets = torch.tensor([0, 2])
+    expected = with_gradients(F.cross_entropy(hidden @ weight.T, targets), hidden)
+    with torch.autocast("cpu", dtype):
+        loss = causal_lm_loss(hidden, weight, targets)
+    torch.testing.assert_close(with_gradients(loss, hidden), expected, atol=0, rtol=0.02)
