@@ -1,5 +1,7 @@
 """Reading and writing the native checkpoint format, for all four model classes."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
@@ -9,6 +11,8 @@ from ..checkpoint import StrictCheckpoint
 from ..generation_mixin import HUB_ARGUMENTS
 from .experts import Experts
 from .router import Router
+
+RELEASED_NAME = re.compile(r"\.(experts\.\d+|q_b_proj|W_down|W_up)\.")
 
 
 class AXK2PreTrainedModel(StrictCheckpoint, PreTrainedModel):
@@ -48,11 +52,23 @@ class AXK2PreTrainedModel(StrictCheckpoint, PreTrainedModel):
 
     @classmethod
     def _finalize_model_loading(cls, model: Any, load_config: Any, loading_info: Any) -> Any:
+        for name in loading_info.conversion_errors:
+            raise ValueError(
+                f"the weights of {load_config.pretrained_model_name_or_path} do not stack into "
+                f"{name}: an expert's tensor is missing, or has another shape than the rest"
+            )
         report = super()._finalize_model_loading(model, load_config, loading_info)
         for module in model.modules():
             if isinstance(module, Router):  # as loaded, this view keeps the whole file in memory
                 module.e_score_correction_bias = module.e_score_correction_bias.clone()
         return report
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Take the released layout too: Trainer resumes through this, and skips unknown names."""
+        if any(map(RELEASED_NAME.search, state_dict)):
+            options = {"config": self.config, "dtype": self.dtype, "state_dict": state_dict}
+            state_dict = self.from_pretrained(None, **options).state_dict()
+        return super().load_state_dict(state_dict, *args, **kwargs)
 
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)

@@ -74,7 +74,7 @@ def test_a_language_model_starts_the_other_classes(folder, kind, caplog):
     ("lost", "named"),
     [
         ("model.layers.1.mlp.experts.3.down_proj.weight", "experts.down_proj"),
-        ("model.layers.1.mlp.experts.3.up_proj.weight", "experts.gate_up_proj"),
+        ("model.layers.1.mlp.experts.3.up_proj.weight", "experts.gate_up_proj: an expert's"),
         ("model.layers.2.mlp.gate.e_score_correction_bias", "e_score_correction_bias"),
     ],
 )
