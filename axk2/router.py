@@ -39,10 +39,19 @@ class Router(nn.Module):
         with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
             logits = F.linear(x.float(), self.weight.float())
         chosen, shares = route(logits, self.e_score_correction_bias, self.routing)
-        if self.training and torch.is_grad_enabled() and self.weight.requires_grad:
-            loads = chosen.new_zeros(len(self.weight)) if self.loads is None else self.loads
-            self.loads = loads.index_add(0, chosen.flatten(), torch.ones_like(chosen).flatten())
+        if self.training and self.weight.requires_grad and shares.requires_grad:
+            self._count_in_backward(chosen, shares)
         return logits, chosen, shares
+
+    @torch.compiler.disable
+    def _count_in_backward(self, chosen: Tensor, shares: Tensor) -> None:
+        """Only tokens that sway the loss count. Padding would all land on the same few experts."""
+
+        def count(gradient: Tensor) -> None:
+            loads = chosen.new_zeros(len(self.weight)) if self.loads is None else self.loads
+            self.loads = loads.index_add(0, chosen.flatten(), (gradient != 0).flatten().long())
+
+        shares.register_hook(count)
 
     def rebalance(self, step: float) -> None:
         """Make each expert that had more than the mean load less attractive, and the rest more."""
