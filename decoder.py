@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .quantize import Int8Matrix
 
 PREFILL_TOKENS = 320  # in one pass: enough to keep the cores busy, few enough to stay in cache
 SHORTEST_STRETCH = 16
+SPARE_SLOTS = 256  # when the buffer grows
 CHECKPOINTING_HOOK = "make_inputs_require_grads"  # training leaves it on the embedding
 
 Pass = Callable[[Tensor, Window], Tensor | None]  # a network's `prefill` or `decode_step`
@@ -65,19 +67,22 @@ class Decoder:
 
     Call `start`, then `step` for each further token, then `close`. The logits, [prompts, beams,
     vocab], may be changed in place and last until the next call. Long prompts should come first.
+    The buffer starts with room for `beams` of `new_tokens` each, and grows if that is not enough.
+    With no `prompts` there is nothing to start: they join between steps, through `add`.
     """
 
     def __init__(
-        self, model: Any, prompts: Sequence[Sequence[int]], beams: int, new_tokens: int
+        self, model: Any, prompts: Sequence[Sequence[int]] = (), beams: int = 1, new_tokens: int = 1
     ) -> None:
         self.model, self.prompts = model, prompts
         dtype, self._tape_class = _choose_operators(model)
-        slots = max(map(len, prompts)) + beams * (new_tokens - 1)
+        slots = max(map(len, prompts), default=0) + beams * (new_tokens - 1)
         with torch.inference_mode():
             self.buffer: KVBuffer = model.init_cache(len(prompts), slots, dtype)
         self._threads = torch.get_num_threads()
         self._pool = ThreadPoolExecutor(max(1, self._threads - 1), "sai-kernels")
         self._replay: Replay | None = None
+        self._earlier_replays: dict[tuple[int, ...], Replay] = {}
 
     @torch.inference_mode()
     def start(self, cache: PromptCache | None = None) -> np.ndarray:
@@ -95,9 +100,31 @@ class Decoder:
         last = np.array([prompt[-1:] for prompt in self.prompts])
         return self.step(last, np.zeros_like(last))
 
-    def step(self, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
-        """Make beam i of each prompt beam `parents[prompt, i]` plus `tokens[prompt, i]`."""
-        return self._run(self.model.decode_step, tokens, self.buffer.place_beams(parents))
+    def step(
+        self, tokens: np.ndarray, parents: np.ndarray, waiting: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Make beam i of each prompt beam `parents[prompt, i]` plus `tokens[prompt, i]`.
+
+        A beam that is `waiting` takes its parent's past without the token; ignore its logits.
+        """
+        if (slots := self.buffer.visible.shape[2] + tokens.shape[1]) > self.buffer.capacity:
+            self._grow(len(self.buffer.parts[0]), slots)
+        placement = self.buffer.place_beams(parents)
+        logits = self._run(self.model.decode_step, tokens, placement)
+        if waiting is not None:
+            self.buffer.visible[(*np.nonzero(waiting), placement.slots[waiting])] = False
+        return logits
+
+    @torch.inference_mode()
+    def add(self, ids: Sequence[int]) -> None:
+        """Read `ids` as a new last prompt, which the next step continues from its beam 0."""
+        with closing(Decoder(self.model, [ids])) as reader:
+            reader._prefill([ids], 0)
+        reader.buffer.begin(np.array([len(ids)]))
+        prompts, _, in_use = self.buffer.visible.shape
+        if prompts == len(self.buffer.parts[0]) or len(ids) > self.buffer.capacity:
+            self._grow(2 * (prompts + 1), max(in_use, len(ids)))
+        self.buffer.adopt(reader.buffer)
 
     @torch.inference_mode()
     def keep(self, wanted: np.ndarray) -> np.ndarray:
@@ -110,6 +137,14 @@ class Decoder:
     def close(self) -> None:
         self._drop_replay()
         self._pool.shutdown()
+
+    @torch.inference_mode()
+    def _grow(self, prompts: int, slots: int) -> None:
+        self._drop_replay()
+        self._earlier_replays.clear()  # they point into the old buffer
+        old, dtype = self.buffer, self.buffer.parts[0].dtype
+        self.buffer = self.model.init_cache(prompts, slots * 5 // 4 + SPARE_SLOTS, dtype)
+        self.buffer.adopt(old)
 
     def _resume(self, cache: PromptCache, ids: Sequence[int]) -> None:
         # Reading the last known token again shows the changes that leave no mark on a weight's
@@ -150,7 +185,11 @@ class Decoder:
 
         self._drop_replay()
         try:
-            self._replay = Replay(self._tape_class, run, shape, self.buffer, self._threads)
+            self._replay = self._earlier_replays.get(shape) or Replay(
+                self._tape_class, run, shape, self.buffer, self._threads
+            )
+            if not self.prompts:  # as they come and go, the batch keeps to the same few sizes
+                self._earlier_replays[shape] = self._replay
         except Unsupported as error:
             logging.getLogger(__name__).info("decoding with torch: no kernel for %s", error)
             self._tape_class = None

@@ -14,6 +14,7 @@ Tree = dict[int, "Tree | str"]
 CONTEXT_CHARACTERS = 32
 CONTEXT_TOKENS = 8
 
+_CHUNK = re.compile(r"[^\s\ufeff\u200b]+")  # a BOM or a zero-width space counts as a space
 _PART = re.compile(r"[\w\u0300-\u036f]+|[^\w\u0300-\u036f]+")
 _ADDRESS = re.compile(
     r"://|@\w|\w\\\w|\b(www\.|mailto:)|^\W?[~.]{0,2}/\w|\w\.[a-z]{2,}(:\d+)?/"
@@ -24,7 +25,6 @@ _ADDRESS = re.compile(
 
 class Choices(NamedTuple):
     tree: Tree
-    depth: int  # the most tokens that one takes
     forms: int
 
 
@@ -45,7 +45,7 @@ class Reader:
         self._choices = lru_cache(maxsize=20_000)(self._find_choices)
 
     def places(self, line: str, offset: int = 0) -> Iterator[Place]:
-        for chunk in re.finditer(r"\S+", line):
+        for chunk in _CHUNK.finditer(line):
             address = bool(_ADDRESS.search(chunk[0]))
             for part in [chunk] if address else _PART.finditer(line, *chunk.span()):
                 typed, spaced = part[0][:CONTEXT_CHARACTERS], part.start() == chunk.start()
@@ -54,16 +54,16 @@ class Reader:
 
     def _find_choices(self, typed: str, spaced: bool, may_change: bool) -> Choices:
         forms = {typed, *(self._forms.get(typed, ()) if may_change else ())}
-        paths = {form: self._ids(form, spaced) for form in sorted(forms)}
         tree: Tree = {}
-        for form, ids in paths.items():
+        for form in sorted(forms):
+            ids = self._ids(form, spaced)
             if len(forms) == 1:
                 del ids[CONTEXT_TOKENS:]
             node: Any = tree
             for token in ids[:-1]:
                 node = node.setdefault(token, {})
             node[ids[-1]] = form
-        return Choices(tree, max(map(len, paths.values())), len(forms))
+        return Choices(tree, len(forms))
 
     def _ids(self, text: str, spaced: bool) -> list[int]:
         # The tokenizer starts every text with a space, unless something else takes it.

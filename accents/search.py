@@ -21,16 +21,6 @@ UNFINISHED = 7.0  # or the common first pieces of rare words would crowd out who
 MEMORY = 2  # of hypotheses that agree on this many last places, only the best is kept
 
 
-class WaitingDecoder(Decoder):
-    def step(self, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
-        """As `Decoder.step`, but a beam whose token is WAIT only keeps its parent's past."""
-        placement = self.buffer.place_beams(parents)
-        logits = self._run(self.model.decode_step, np.maximum(tokens, 0), placement)
-        prompts, beams = np.nonzero(tokens == WAIT)
-        self.buffer.visible[prompts, beams, placement.slots[prompts, beams]] = False
-        return logits
-
-
 class Offer(NamedTuple):
     token: int
     leads_to: Tree | str
@@ -103,8 +93,7 @@ def search(
 ) -> Generator[None, None, list[tuple[str, ...]]]:
     """Yield after each step; return the likeliest spellings of each row of places."""
     passages = running = [Passage(places, beams) for places in rows]
-    most_tokens = max(sum(place.depth for place in places) for places in rows)
-    with closing(WaitingDecoder(model, [opening] * len(rows), beams, most_tokens + 1)) as decoder:
+    with closing(Decoder(model, [opening] * len(rows))) as decoder:
         logits = decoder.start()
         while True:
             tokens = np.full((len(running), beams), WAIT)
@@ -119,4 +108,4 @@ def search(
             if wanted.mean() <= 0.75:  # a new shape costs a few steps, so drop several at once
                 kept = decoder.keep(wanted)
                 running, tokens, parents = [running[i] for i in kept], tokens[kept], parents[kept]
-            logits = decoder.step(tokens, parents)
+            logits = decoder.step(np.maximum(tokens, 0), parents, waiting=tokens == WAIT)

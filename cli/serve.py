@@ -41,11 +41,17 @@ def serve(
         server = create_server(create_app(network, tokenizer, _name(model), access))
 
         address, port = listener.getsockname()[:2]
-        url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+        url = _url(address, port)
         print(f"Chat at {url}/ or call the API at {url}/v1. Ctrl-C stops it.", flush=True)
         if key is None and not ipaddress.ip_address(address).is_loopback:
             print("Anyone who can reach this address may use it: see --api-key.", file=sys.stderr)
         server.run([listener])
+
+
+def _url(address: str, port: int) -> str:
+    if ipaddress.ip_address(address).is_unspecified:  # browsers refuse 0.0.0.0
+        address = "localhost"
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
 
 def _name(model: str | None) -> str:

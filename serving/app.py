@@ -2,9 +2,10 @@
 
 import asyncio
 import socket
+import threading
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -48,14 +49,10 @@ def create_app(model: Any, tokenizer: Any, name: str, access: Access | None = No
     access = access or Access()
     engine, card = Engine(model), _model_card(name)
     restorer = cache(partial(Restorer, model, tokenizer))  # not every tokenizer can have one
+    # A Rust tokenizer keeps one call's `split_special_tokens` where another thread's would see it.
+    tokenizing = threading.Lock()
 
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        engine.start()
-        yield
-        engine.stop()
-
-    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    app = FastAPI(openapi_url=None)
     app.add_middleware(Gate, access=access)
     if access.origins:
         app.add_middleware(
@@ -82,7 +79,8 @@ def create_app(model: Any, tokenizer: Any, name: str, access: Access | None = No
         return JSONResponse(card)
 
     def prepare(body: bytes, is_chat: bool) -> tuple[Order, list[TextSearch]]:
-        order = read_order(body, is_chat, model, tokenizer)
+        with tokenizing:
+            order = read_order(body, is_chat, model, tokenizer)
         return order, [
             TextSearch(model, tokenizer, [ids], options, trim=is_chat)
             for ids, options in order.searches
@@ -140,7 +138,8 @@ async def _run(engine: Engine, request: Request, jobs: Sequence[Callable[..., Jo
     events: asyncio.Queue[tuple[int, Any]] = asyncio.Queue()
 
     def report(index: int, event: Any) -> None:
-        loop.call_soon_threadsafe(events.put_nowait, (index, event))
+        with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
+            loop.call_soon_threadsafe(events.put_nowait, (index, event))
 
     for index, job in enumerate(jobs):
         engine.submit(job(report=partial(report, index), abandoned=request.state.ended))

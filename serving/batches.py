@@ -1,14 +1,15 @@
 """Jobs that advance together, one step at a time, while others join and leave."""
 
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from ..decoder import Decoder
 from ..generate import TextSearch
-from .shared_decoder import SharedDecoder
 
 
 @dataclass(eq=False)
@@ -28,6 +29,14 @@ class Job:
         self.done = True
         self.report(outcome)
 
+    @contextmanager
+    def failing_alone(self) -> Iterator[None]:
+        """A failure here, such as logits that overflow for one prompt, spoils no other job."""
+        try:
+            yield
+        except Exception as error:
+            self.finish(error)
+
 
 @dataclass(eq=False)
 class SearchJob(Job):
@@ -38,11 +47,7 @@ class SearchJob(Job):
     next_step: tuple[np.ndarray, np.ndarray] = field(init=False)  # tokens and parents
 
     def advance(self, logits: np.ndarray) -> None:
-        try:
-            self.next_step = self.search.advance(logits[:, : self.search.live.scores.shape[1]])
-        except ValueError as error:  # logits that overflow for this prompt spoil no other
-            self.finish(error)
-            return
+        self.next_step = self.search.advance(logits[:, : self.search.live.scores.shape[1]])
         if self.streams and (piece := self.search.new_text(0)):
             self.report(piece)
         if self.search.results:
@@ -55,14 +60,19 @@ class SteppedJob(Job):
 
     steps: Generator[None, None, Any]
 
+    def advance(self) -> None:
+        try:
+            next(self.steps)
+        except StopIteration as end:
+            self.finish(end.value)
+
 
 class SearchBatch:
     """Searches with the same number of beams, which share each pass through the network."""
 
     def __init__(self, model: Any) -> None:
-        self.model = model
         self.jobs: list[Any] = []
-        self.decoder = SharedDecoder(model)
+        self.decoder = Decoder(model)
 
     def add(self, job: Any) -> None:
         self._drop_unwanted()
@@ -80,7 +90,8 @@ class SearchBatch:
             count = job.next_step[0].shape[1]  # a search starts with one beam
             tokens[row, :count], parents[row, :count] = job.next_step
         for job, logits in zip(self.jobs, self.decoder.step(tokens, parents), strict=True):
-            job.advance(logits[None])
+            with job.failing_alone():
+                job.advance(logits[None])
 
     def close(self) -> None:
         self.decoder.close()
@@ -103,10 +114,8 @@ class SteppedBatch:
     def step(self) -> None:
         job = self.jobs[0]
         if job.wanted:
-            try:
-                next(job.steps)
-            except StopIteration as end:
-                job.finish(end.value)
+            with job.failing_alone():
+                job.advance()
         del self.jobs[0]
         if job.wanted:
             self.jobs.append(job)

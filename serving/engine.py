@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .batches import Job, SearchBatch, SearchJob, SteppedBatch
@@ -11,28 +12,23 @@ MAX_RUNNING_BEAMS = 80
 
 
 class Engine:
+    """It runs whenever there is work, so it needs no starting or stopping."""
+
     def __init__(self, model: Any) -> None:
         self.model = model
         self.steps = 0  # taken so far, each by a whole batch
         self._waiting: deque[Job] = deque()
         self._batches: dict[int, SearchBatch | SteppedBatch] = {}  # by beams; 0 for stepped jobs
-        self._changed = threading.Condition()
-        self._stopping = False
-        self._thread = threading.Thread(target=self._work, name="sai-engine", daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
-
-    def stop(self) -> None:
-        with self._changed:
-            self._stopping = True
-            self._changed.notify()
-        self._thread.join()
+        self._lock = threading.Lock()  # for `_waiting` and `_working`
+        self._working = False
+        self._thread = ThreadPoolExecutor(1, "sai-engine")
 
     def submit(self, job: Job) -> None:
-        with self._changed:
+        with self._lock:
             self._waiting.append(job)
-            self._changed.notify()
+            if not self._working:
+                self._working = True
+                self._thread.submit(self._work)
 
     @property
     def waiting(self) -> int:
@@ -43,18 +39,18 @@ class Engine:
         return [job for batch in [*self._batches.values()] for job in batch.jobs if not job.done]
 
     def _work(self) -> None:
-        while not self._stopping:
+        while True:
             self.take_turn()
-        for batch in self._batches.values():
-            batch.close()
+            with self._lock:
+                if not (self._waiting or self._batches):
+                    self._working = False
+                    return
 
     def take_turn(self) -> None:
         # One newcomer a turn, so that reading many prompts never stalls the running answers.
         if job := self._next_job():
-            try:
+            with job.failing_alone():
                 self._batch_for(job).add(job)
-            except Exception as error:
-                job.finish(error)
         for key, batch in [*self._batches.items()]:
             try:
                 if batch.jobs:
@@ -68,9 +64,8 @@ class Engine:
                 self._batches.pop(key).close()
 
     def _next_job(self) -> Job | None:
-        """The job that has waited longest, if it fits. Sleeps while there is nothing to do."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._batches or self._stopping)
+        """The job that has waited longest, if it fits."""
+        with self._lock:
             self._waiting = deque(job for job in self._waiting if job.wanted)
             if not self._waiting:
                 return None

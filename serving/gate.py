@@ -73,8 +73,9 @@ class Gate:
             return await self.app(scope, receive, send)
         request = Request(scope, receive)
         posts = request.method == "POST"
+        route = scope["path"].removeprefix(scope.get("root_path", ""))  # if mounted in another app
         try:
-            self.access.check(request.headers, posts or scope["path"].startswith("/v1/"))
+            self.access.check(request.headers, posts or route.startswith("/v1/"))
             if posts:
                 request.state.body = await _read_body(request)
                 if self.requests >= MAX_REQUESTS:

@@ -142,6 +142,28 @@ def test_beams_share_their_past_and_reuse_dead_slots():
 
 
 @pytest.mark.usefixtures("operators")
+def test_prompts_join_beams_wait_and_the_buffer_grows(monkeypatch):
+    monkeypatch.setattr("sai.decoder.SPARE_SLOTS", 0)
+    model, generator, texts = tiny_model(vocab_size=50), np.random.default_rng(0), []
+    with closing(Decoder(model)) as decoder, torch.inference_mode():
+        for prompt in ([], None, None, [7, 8], [9] * 30, None, None, None, None):
+            if prompt is not None:
+                decoder.add(prompt)
+                texts.append([prompt] * 3)
+            tokens = generator.integers(50, size=(len(texts), 3))
+            parents, waiting = generator.integers(3, size=tokens.shape), tokens < 15
+            parents[-1] *= prompt is None
+            logits = decoder.step(tokens, parents, waiting)
+            old, texts = texts, [[None] * 3 for _ in texts]
+            for (row, beam), token in np.ndenumerate(tokens):
+                past = old[row][parents[row, beam]]
+                texts[row][beam] = text = past if waiting[row, beam] else [*past, token]
+                if text is not past:
+                    expected = model(torch.tensor([text])).logits[0, -1].numpy()
+                    assert np.abs(logits[row, beam] - expected).max() < 1e-4
+
+
+@pytest.mark.usefixtures("operators")
 def test_a_later_turn_does_not_prefill_the_earlier_ones(tokenizer, monkeypatch):
     model, cache = tiny_model(), sai.PromptCache()
     chat = [{"role": "user", "content": "một hai ba bốn năm " * 20}]

@@ -79,6 +79,17 @@ def test_an_unpruned_search_finds_the_likeliest_of_all_spellings(
     assert wide.restore([words]) == [texts[scores.argmax()]]
 
 
+def test_invisible_marks_and_decomposed_accents_change_no_choice(tiny):
+    text = "toi đến truong hoc ở thanh pho"
+    [clean] = tiny.restore([text])
+    for vary in (
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace(" ", " \u200b"),
+        lambda text: text.replace("ế", "e\u0302\u0301").replace(" ở ", " o\u031b\u0309 "),
+    ):
+        assert tiny.restore([vary(text)]) == [vary(clean)]
+
+
 def test_lines_are_the_same_alone_and_in_a_batch(tiny):
     lines = [" ".join(["toi di hoc o truong"] * count) for count in (3, 0, 1, 40, 2, 9)]
     alone = [tiny.restore([line])[0] for line in lines]

@@ -8,11 +8,16 @@ import torch
 from axk2_models import tiny_axk2
 from models import tiny_model
 
+from sai import decoder
 from sai.generate import TextSearch, fit_prompt
 from sai.options import SearchOptions
-from sai.serving import shared_decoder
-from sai.serving.batches import SearchBatch, SearchJob
+from sai.serving.batches import SearchBatch, SearchJob, SteppedJob
 from sai.serving.engine import MAX_RUNNING_BEAMS, Engine
+
+
+@pytest.fixture(autouse=True)
+def no_thread(monkeypatch):
+    monkeypatch.setattr(Engine, "_work", lambda _: None)
 
 
 class Client:
@@ -57,7 +62,7 @@ def on_plain_torch():
 
 @pytest.mark.parametrize("build", [tiny_model, on_plain_torch, quantized, axk2])
 def test_jobs_that_come_and_go_get_the_answers_that_they_get_alone(build, tokenizer, monkeypatch):
-    monkeypatch.setattr(shared_decoder, "SPARE_SLOTS", 4)  # so that the buffer must grow
+    monkeypatch.setattr(decoder, "SPARE_SLOTS", 4)  # so that the buffer must grow
     model, rng, clients = build(), random.Random(0), []
     engine = Engine(model)
     extras = [{}, {"penalty": 3}, {"stop": "ng"}, {"temperature": 1}, {"top_k": 2}]
@@ -122,3 +127,21 @@ def test_a_failure_is_reported_and_the_engine_goes_on(model, tokenizer, monkeypa
     later = Client(engine, tokenizer, max_new_tokens=4)
     turns(engine)
     assert later.events[-1].text == model.generate("xin chào", tokenizer, max_new_tokens=4)
+
+
+def test_one_job_that_fails_spoils_none_of_its_batch(model, tokenizer):
+    def inverse(number):
+        yield
+        return 1 / number
+
+    engine, inverses = Engine(model), []
+    bad, good = (Client(engine, tokenizer, max_new_tokens=4) for _ in range(2))
+    for number in (0, 4):
+        engine.submit(SteppedJob(1, inverses.append, threading.Event(), inverse(number)))
+    turns(engine, 2)
+    bad.job.search.new_text = lambda _: 1 / 0
+    turns(engine)
+    assert isinstance(bad.events[-1], ZeroDivisionError)
+    assert good.events[-1].text == model.generate("xin chào", tokenizer, max_new_tokens=4)
+    assert isinstance(inverses[0], ZeroDivisionError)
+    assert inverses[1:] == [0.25]

@@ -8,13 +8,17 @@ from contextlib import closing
 import openai
 import pytest
 import uvicorn
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 from live_server import CHAT, QUESTION, Server, live_server, slow_down, wait_until
 
 from sai.cli import main
+from sai.cli.serve import _url
+from sai.decoder import Decoder
 from sai.serving import gate
+from sai.serving.app import create_app
 from sai.serving.batches import Job
 from sai.serving.gate import MAX_BODY_BYTES, Access
-from sai.serving.shared_decoder import SharedDecoder
 
 SHORT = {"messages": QUESTION, "max_tokens": 2}
 LONG = {"messages": QUESTION, "max_tokens": 2000, "min_new_tokens": 2000}
@@ -63,6 +67,18 @@ def test_the_key_guards_all_but_the_page_and_health(model, tokenizer, capfd):
             server.client("s3cre").models.list()
         assert server.client("s3cret").chat.completions.create(model="tiny", **SHORT).choices
     assert capfd.readouterr() == ("", "")  # so no prompt was logged
+
+
+def test_mounted_in_another_app_it_answers_and_keeps_its_guard(model, tokenizer):
+    """A mounted application hears of no start-up."""
+    site = FastAPI()
+    site.mount("/sai", create_app(model, tokenizer, "tiny", Access("s3cret")))
+    client = TestClient(site)
+    assert client.get("/sai/v1/models").status_code == 401
+    reply = client.post("/sai" + CHAT, json=SHORT, headers={"Authorization": "Bearer s3cret"})
+    assert reply.json()["choices"][0]["message"]["content"] == model.generate(
+        QUESTION, tokenizer, 2
+    )
 
 
 def test_a_large_or_stalled_body_is_refused(server, monkeypatch):
@@ -116,7 +132,7 @@ def test_nothing_is_left_of_good_bad_and_abandoned_requests(server, capfd):
 
     def nothing_left():
         gc.collect()
-        return not any(issubclass(type(each), Job | SharedDecoder) for each in gc.get_objects())
+        return not any(issubclass(type(each), Job | Decoder) for each in gc.get_objects())
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(request, range(200)))
@@ -144,6 +160,11 @@ def test_the_command_serves_the_starter_on_loopback(monkeypatch, capsys):
     assert main(["serve", "--port", "0"]) == 0
     assert (seen["host"], seen["models"][0].id, seen["status"]) == ("127.0.0.1", "sai-starter", 401)
     assert "http://127.0.0.1:" in capsys.readouterr().out
+
+
+def test_the_printed_address_opens_in_a_browser():
+    urls = [_url(address, 80) for address in ("0.0.0.0", "::", "::1")]
+    assert urls == ["http://localhost:80", "http://localhost:80", "http://[::1]:80"]
 
 
 @pytest.mark.parametrize(
