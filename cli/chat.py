@@ -5,6 +5,7 @@ import sys
 from contextlib import closing, suppress
 from typing import Any
 
+from ..files.text import read_lines
 from ..prompt import MAX_MESSAGES, MAX_PROMPT_CHARACTERS, Message
 from .arguments import Device, Int8, Model, load_model
 from .decoding import System, show, with_decoding_options
@@ -25,8 +26,6 @@ def chat(
     """Talk with a model, which remembers the earlier turns."""
     conversation = Conversation(*load_model(model, device, int8), settings | {"system": system})
     if not sys.stdin.isatty():
-        from ..files.text import read_lines
-
         for _, line in read_lines("-"):
             if not conversation.take(line):
                 break

@@ -26,7 +26,9 @@ def generate(
     input_file: Annotated[
         str | None,
         Option(
-            "--input", metavar="FILE", help="A prompt a line, or JSON Lines; - is standard input."
+            "--input",
+            metavar="FILE",
+            help="A prompt a line, JSON Lines or CSV; - is standard input.",
         ),
     ] = None,
     as_json: Annotated[

@@ -105,6 +105,14 @@ def test_a_file_as_people_save_it(run, answer, tmp_path):
     assert [(row["line"], row["text"]) for row in rows] == list(expected)
 
 
+def test_a_spreadsheet_is_read_by_its_header(run, answer, tmp_path):
+    text = f'Khảo sát\nID;Câu hỏi;Trả lời\n007;{PROMPTS[0]};a\n;;\nNA;"một\nhai";b\n'
+    (path := tmp_path / "câu hỏi.CSV").write_text(text, encoding="utf-8-sig")
+    rows = map(json.loads, run("--input", path, "--json", *SHORT)[1].splitlines())
+    expected = zip([3, 5], ["007", "NA"], answer([PROMPTS[0], "một\nhai"]), strict=True)
+    assert [(row["line"], row["id"], row["text"]) for row in rows] == list(expected)
+
+
 def test_json_lines(run, answer):
     chat = [
         {"role": "system", "content": "của chat"},
@@ -167,7 +175,8 @@ def test_control_characters_do_not_reach_a_terminal(capsys, monkeypatch):
         (["--input", "-"], b"a\n" + b"a " * 70, "line 2: the prompt takes"),
         (["--input", "-"], b'{"prompt": "a"}\nb', "line 2: expected one JSON value"),
         (["--input", "-"], b'[\n{"prompt": "a"}\n]', "line 1: expected one JSON value"),
-        (["--input", "-"], b'{"question": "a"}', "found ['question']"),
+        (["--input", "-"], b'{"user": "lan"}', "found ['user']"),
+        (["--input", "questions.xlsx"], b"", "save it as CSV"),
         (["--input", "-"], b'{"prompt": 3}', "line 1: a prompt is a string"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -2,13 +2,13 @@
 
 import hashlib
 import heapq
-import itertools
 import json
 import math
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from .sources import Example, find_files, read_examples
 CORPUS_FORMAT = 1
 HELD_OUT_SHARE = 1 / 50
 FEWEST_TO_HOLD_OUT_FROM = 20
-EXAMPLES_AT_ONCE = 64
+EXAMPLES_AT_ONCE, CHARACTERS_AT_ONCE = 64, 1_000_000
 
 
 def tokenizer_digest(tokenizer: Any) -> str:
@@ -100,8 +100,6 @@ def _write(folder: Path, location: str, tokenizer: Any, most_held_out: int) -> N
             heapq.heappush(lowest, (-key, count, example))
             if len(lowest) > most_held_out:
                 heapq.heappop(lowest)
-    if not count:
-        raise ValueError(f"{location} holds no documents and no chats")
 
     wanted = math.ceil(count * HELD_OUT_SHARE) if count >= FEWEST_TO_HOLD_OUT_FROM else 0
     held_out = heapq.nlargest(wanted, lowest)
@@ -120,9 +118,19 @@ def _write(folder: Path, location: str, tokenizer: Any, most_held_out: int) -> N
 
 
 def _encoded(location: str, tokenizer: Any) -> Iterator[tuple[Example, np.ndarray]]:
-    progress = tqdm(read_examples(location), "tokenising", unit=" examples", delay=2, disable=None)
-    examples = iter(progress)
+    examples = tqdm(read_examples(location), "tokenising", unit=" examples", delay=2, disable=None)
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:  # SentencePiece frees the GIL
-        while batch := list(itertools.islice(examples, EXAMPLES_AT_ONCE)):
-            encoded = pool.map(encode_example, batch, itertools.repeat(tokenizer))
+        for batch in _batches(examples):
+            encoded = pool.map(partial(encode_example, tokenizer=tokenizer), batch)
             yield from zip(batch, encoded, strict=True)
+
+
+def _batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
+    batch, size = [], 0
+    for example in examples:
+        batch.append(example)
+        size += sum(map(len, example.texts))
+        if size >= CHARACTERS_AT_ONCE or len(batch) == EXAMPLES_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+    yield batch

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from ..loss import IGNORE
+from ..prompt import is_sai
 from ..tokenization_sai import BOS, EOS, normalize
 from .sources import Example
 
 
 def encode_example(example: Example, tokenizer: Any) -> np.ndarray:
     """`[BOS] text [EOS]`, or a chat and [EOS], of which the answers are learned."""
-    if not hasattr(tokenizer, "encode_chat"):
+    if not is_sai(tokenizer):
         return _encode_with_another_tokenizer(example, tokenizer)
     if isinstance(example.content, str):
         return np.array([~BOS, *tokenizer.encode_text(example.content), EOS])

@@ -65,8 +65,6 @@ def evaluate(
                 nats[kind] += total
     finally:
         model.train(was_training)
-    if not counts["text"] + counts["answer"]:
-        raise ValueError(f"{', '.join(locations)} holds no documents and no chats")
     loss = nats["text"] / counts["text"] if counts["text"] else None
     return Scores(
         documents=counts["documents"],
@@ -104,7 +102,8 @@ def _windows(
             end = min(len(ids), max(size, scored + size // 2))
             start = max(0, end - size)
             new = F.pad(targets[scored:end], (scored - start, 0), value=IGNORE)
-            yield kind, ids[start:end], new
+            if (new != IGNORE).any():  # not all within a long question
+                yield kind, ids[start:end], new
             scored = end
 
 

@@ -7,12 +7,15 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
+from .sources import is_hub_dataset
+
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
 SHIPPED_RECIPES = Path(__file__).parent.parent / "recipes"
+MAX_RECIPE_BYTES = 1_000_000
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 Name = Annotated[str, Field(pattern=r"^\w[\w-]*$", max_length=64)]  # it becomes a file name
@@ -107,6 +110,8 @@ def read_recipe(
     Each of `data` is `SOURCE=LOCATION`, or the folder that the recipe's data paths start from.
     """
     file = _find_recipe(str(path))
+    if file.stat().st_size > MAX_RECIPE_BYTES:
+        raise ValueError(f"{path} is too large for a recipe; data goes to `sai finetune` or --data")
     try:
         table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except ValueError as error:
@@ -152,9 +157,8 @@ def _locate(sources: dict[str, str], changes: list[str] | tuple[str, ...]) -> di
     located = dict(sources)
     for folder in folders:
         for name, location in sources.items():
-            # What the folder does not hold may be a Hub dataset's id.
-            if (location and (folder / Path(location).parts[0]).exists()) or "*" in location:
-                located[name] = str(folder / location)
+            if location and not is_hub_dataset(location, folder):
+                located[name] = str(folder / Path(location).expanduser())
     for name, _, location in (change.partition("=") for change in changes if "=" in change):
         if name not in sources:
             raise ValueError(f"the recipe has no source `{name}`; it has {', '.join(sources)}")

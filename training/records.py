@@ -1,40 +1,30 @@
 """What a record means: a document, or a chat in one of the layouts that people use."""
 
 import json
-import unicodedata
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Set
 from typing import Any
 
+from ..files.fields import find_fields
 from ..prompt import read_messages, to_utf8
 
 Chat = list[dict[str, Any]]
 
-# Each role that a field can play, with the names that it goes by.
-FIELD_NAMES = {
-    "text": ("text", "văn bản"),
-    "messages": ("messages",),
-    "history": ("history",),
-    "system": ("system",),
-    "instruction": ("instruction",),
-    "input": ("input",),
-    "prompt": ("prompt", "question", "user", "câu hỏi", "cau hoi", "hỏi"),
-    "response": (
-        *("response", "answer", "completion", "output", "assistant"),
-        *("câu trả lời", "cau tra loi", "trả lời", "tra loi", "đáp án", "đáp"),
-    ),
-}
 SIDES = {"user": "question", "assistant": "answer"}
 EXPECTED = (
-    "expected `text`, `messages`, `prompt` and `response` (or `question` and `answer`), "
-    "`instruction` and `output`, or `history`"
+    "expected `text`, `messages`, `question` and `answer` (or `prompt` and `response`, or "
+    "`câu hỏi` and `trả lời`), `instruction` and `output`, or `history`"
 )
 
 
 def is_header(names: Iterable[str]) -> bool:
     """Whether a table with these column names holds documents or chats."""
-    roles = set(_find_fields(names))
-    has_question = bool(roles & {"prompt", "instruction", "input"})
-    return bool(roles & {"text", "messages", "history"}) or (has_question and "response" in roles)
+    roles = find_fields(names).keys()
+    return bool(roles & {"text", "messages", "history"}) or _is_exchange(roles)
+
+
+def _is_exchange(roles: Set[str]) -> bool:
+    return "response" in roles and bool(roles & {"prompt", "instruction", "input"})
 
 
 def parse_record(record: Any) -> str | Chat:
@@ -59,11 +49,11 @@ def _content(record: Any) -> str | Chat:
     if not isinstance(record, dict):
         raise ValueError(f"expected an object with fields, not {type(record).__name__}")
     if not is_header(record):
-        raise ValueError(f"{EXPECTED}; found {', '.join(map(str, record)) or 'no fields'}")
-    fields = {role: record[name] for role, name in _find_fields(record).items()}
+        raise ValueError(f"{EXPECTED}; found {', '.join(record) or 'no fields':.200}")
+    fields = {role: _or_none(record[name]) for role, name in find_fields(record).items()}
     if fields.get("messages"):
         return _opening(fields, "system") + _list_of(fields["messages"], "messages")
-    if fields.keys() >= {"response"} and fields.keys() & {"prompt", "instruction", "input"}:
+    if _is_exchange(fields.keys()):
         return _opening(fields, "system") + _last_turn(fields)
     if fields.get("history"):  # the layout of SAI's author, whose instruction is the system text
         return _opening(fields, "instruction")
@@ -72,18 +62,9 @@ def _content(record: Any) -> str | Chat:
     return _text(fields, "text")
 
 
-def _find_fields(names: Iterable[str]) -> dict[str, str]:
-    """Map each role to the field that plays it, whatever its letter case and spacing."""
-    plain = {
-        " ".join(unicodedata.normalize("NFC", name).lower().replace("_", " ").split()): name
-        for name in names
-    }
-    return {
-        role: plain[spelling]
-        for role, spellings in FIELD_NAMES.items()
-        for spelling in reversed(spellings)  # the first spelling wins
-        if spelling in plain
-    }
+def _or_none(value: Any) -> Any:
+    """pandas writes an empty cell as NaN, which must not become the word "nan"."""
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _opening(fields: dict[str, Any], system_field: str) -> Chat:
@@ -121,7 +102,7 @@ def _list_of(value: Any, name: str) -> list[Any]:
     if isinstance(value, str):  # a table's cell holds the list as JSON
         try:
             value = json.loads(value)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ValueError(f"`{name}` must be a list, and is text that is not JSON") from error
     if not isinstance(value, list):
         raise ValueError(f"`{name}` must be a list, not {type(value).__name__}")

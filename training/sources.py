@@ -1,27 +1,31 @@
 """Reading documents and chats from files, folders and Hub datasets, one record at a time.
 
-Parquet and the Hub go through `datasets`. Files made of lines are read here, because only then
-can a bad record be reported with its line.
+Parquet and the Hub go through `datasets`. Its readers of text formats know no line numbers and
+guess types, so that `007` becomes 7 and `NA` nothing; those formats go through `sai.files`.
 """
 
-import csv
 import glob
 import itertools
-import json
+import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..files.text import MAX_LINE_BYTES, read_json_lines, read_lines
+from ..files.tables import read_table
+from ..files.text import file_kind, read_json_items, read_json_lines, read_lines
 from .records import EXPECTED, is_header, parse_record
 
 HUB_DATASET = re.compile(r"(?P<id>\w[\w.-]*/\w[\w.-]*)(:(?P<config>[\w.-]+))?(@(?P<split>\w+))?")
-HEADER_SEARCH_LINES = 50
 TEXT_DOCUMENT_CHARACTERS = 200_000
+PARQUET_BATCH_ROWS = 256
+HUB_TABLE_COLUMNS = 1000
 
-Rows = Iterator[tuple[str, Any]]  # (place in the file, record)
+Rows = Iterator[tuple[int, Any]]  # (number of the line or row, record)
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,57 +37,73 @@ class Example:
     def is_empty(self) -> bool:
         return isinstance(self.content, str) and not self.content.strip()
 
+    @property
+    def texts(self) -> list[str]:
+        if isinstance(self.content, str):
+            return [self.content]
+        return [message["content"] for message in self.content]
+
 
 def read_examples(location: str) -> Iterator[Example]:
     """Read a file, a folder, a glob pattern, or a Hub dataset as `owner/name[:config][@split]`."""
-    files = find_files(location)
-    readers = [(str(path), _reader_of(path)(path)) for path in files]
-    for name, rows in readers or [(location, _read_hub(location))]:
-        for place, record in rows:
+    empty = True
+    for place, rows in _readers(location):
+        for number, record in rows:
             try:
-                content = parse_record(record)
+                example = Example(f"{place} {number}", parse_record(record))
             except ValueError as error:
-                raise ValueError(f"{name}, {place}: {error}") from error
-            yield Example(f"{name}, {place}", content)
+                raise ValueError(f"{place} {number}: {error}") from error
+            empty = empty and example.is_empty
+            yield example
+    if empty:
+        raise ValueError(f"{location} holds no documents and no chats")
 
 
 def find_files(location: str) -> list[Path]:
     """The data files at `location`, in a fixed order; none if it names a Hub dataset."""
-    if not location:
-        raise FileNotFoundError("no data files: the location is empty")
-    path = Path(location).expanduser()
-    pattern = str(path.relative_to(path.anchor))
-    matches = [path] if path.exists() else Path(path.anchor).glob(pattern)
-    files = [file for match in sorted(matches) for file in _files_in(match)]
-    looks_local = path.exists() or path.parent.exists() or _suffix(path) in READERS
-    if not files and (looks_local or not HUB_DATASET.fullmatch(location)):
-        raise FileNotFoundError(f"no data files ({', '.join(READERS)}) at {location}")
+    if is_hub_dataset(location):
+        return []
+    files = [file for file in _all_files(location) if file_kind(file) in READERS]
+    if not files:
+        hint = "; save a spreadsheet as CSV in UTF-8" if _all_files(location) else ""
+        raise FileNotFoundError(f"no data files ({', '.join(READERS)}) at '{location}'{hint}")
     return files
 
 
-def _files_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    return [
-        file
-        for file in sorted(path.rglob("*"))
-        if file.is_file()
-        and _suffix(file) in READERS
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-    ]
+def is_hub_dataset(location: str, folder: Path = Path()) -> bool:
+    """Whether `location` has that form, and is not more likely a path from `folder`."""
+    looks_local = (folder / location).parent.exists() or file_kind(location) in READERS
+    return bool(HUB_DATASET.fullmatch(location)) and not looks_local
 
 
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def check_outside(locations: Sequence[str], out: str | Path) -> None:
+    """An output replaces its whole folder, which therefore must not hold the data."""
+    for file in itertools.chain.from_iterable(map(find_files, locations)):
+        if file.resolve().is_relative_to(Path(out).expanduser().resolve()):
+            raise ValueError(f"{out} holds the data {file}; choose another folder for the output")
 
 
-def _reader_of(path: Path) -> Callable[[Path], Rows]:
-    if _suffix(path) not in READERS:
-        raise ValueError(
-            f"{path}: expected a file ending in {', '.join(READERS)}; "
-            "save a spreadsheet as CSV in UTF-8"
-        )
-    return READERS[_suffix(path)]
+def _all_files(location: str) -> list[Path]:
+    """Unlike `Path.glob`, `glob.glob` follows links to folders and leaves out hidden files."""
+    path = Path(location).expanduser()
+    search = partial(glob.glob, recursive=True)
+    files: set[Path] = set()
+    for match in [str(path)] if location and path.exists() else search(location and str(path)):
+        found = search(glob.escape(match) + "/**") if Path(match).is_dir() else [match]
+        files.update(file for file in map(Path, found) if not file.is_dir())
+    return sorted(files)
+
+
+def _readers(location: str) -> Iterator[tuple[str, Rows]]:
+    files = find_files(location)
+    if not files:
+        yield f"{location}, row", _read_hub(location)
+    elif others := sorted(set(_all_files(location)) - set(files)):
+        names = ", ".join(file.name for file in others[:5])
+        logger.warning("%s: files of other kinds left out: %d (%s)", location, len(others), names)
+    for file in files:
+        unit = "row" if file_kind(file) == ".parquet" else "line"
+        yield f"{file}, {unit}", READERS[file_kind(file)](file)
 
 
 def _read_text(path: Path) -> Rows:
@@ -96,97 +116,44 @@ def _read_text(path: Path) -> Rows:
             lines.append(line)
             size += len(line)
         if lines and (not line.strip() or size >= TEXT_DOCUMENT_CHARACTERS):
-            yield f"line {first}", "\n".join(lines)
+            yield first, "\n".join(lines)
             lines, size = [], 0
 
 
-def _read_json_lines(path: Path) -> Rows:
-    return ((f"line {number}", record) for number, record in read_json_lines(path))
-
-
-def _read_json(path: Path) -> Rows:
-    """An array of records, or records one after another (`Dataset.to_json` writes those)."""
-    text = "\n".join(line for _, line in read_lines(path)).rstrip()
-    opening = re.match(r"\s*\[", text)
-    if opening and not text.endswith("]"):
-        raise ValueError(f"{path}: the JSON array has no closing bracket; is the file cut short?")
-    position, end = (opening.end(), len(text) - 1) if opening else (0, len(text))
-    decoder, record_start = json.JSONDecoder(), re.compile(r"[^\s,]")
-    line, counted = 1, 0
-    while found := record_start.search(text, position, end):
-        line += text.count("\n", counted, found.start())
-        counted = found.start()
-        try:
-            record, position = decoder.raw_decode(text, found.start())
-        except (ValueError, RecursionError) as error:
-            line, cause = getattr(error, "lineno", line), getattr(error, "msg", error)
-            raise ValueError(f"{path}, line {line}: not valid JSON ({cause})") from error
-        yield f"line {line}", record
-
-
-def _read_table(path: Path) -> Rows:
-    csv.field_size_limit(MAX_LINE_BYTES)
-    header_line, separator, names = _find_header(path)
-    lines = (line + "\n" for number, line in read_lines(path) if number > header_line)
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    width = max(index for index, name in enumerate(names, 1) if name.strip())
-    line = header_line + 1
-    try:
-        for row in rows:
-            if any(cell.strip() for cell in row[width:]):
-                raise csv.Error(f"more cells than the header's {width}; quote a cell that holds "
-                                f"{separator!r}")  # fmt: skip
-            if any(cell.strip() for cell in row) and row != names:  # joined files repeat it
-                yield f"line {line}", dict(itertools.zip_longest(names[:width], row[:width]))
-            line = header_line + rows.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {line}: {error}") from error
-
-
-def _find_header(path: Path) -> tuple[int, str, list[str]]:
-    """The first line that names known columns, under the separator that makes it do so."""
-    for number, line in itertools.islice(read_lines(path), HEADER_SEARCH_LINES):
-        for separator in "\t,;|" if _suffix(path) == ".tsv" else ",;\t|":
-            names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if is_header(names):
-                known = [name.strip().lower() for name in names if name.strip()]
-                if len(set(known)) < len(known):
-                    raise ValueError(f"{path}, line {number}: two columns have the same name")
-                return number, separator, names
-    raise ValueError(f"{path}: no header row names the columns; {EXPECTED}")
-
-
 def _read_parquet(path: Path) -> Rows:
-    import datasets
+    from datasets import IterableDataset
 
     try:
-        yield from _numbered(datasets.IterableDataset.from_parquet(glob.escape(str(path))))
-    except ValueError as error:  # Arrow's errors do not name the file
+        pattern = glob.escape(str(path))
+        yield from _numbered(IterableDataset.from_parquet(pattern, batch_size=PARQUET_BATCH_ROWS))
+    except (ValueError, OSError) as error:  # Arrow's errors do not name the file
         raise ValueError(f"{path}: not a readable Parquet file ({error})") from error
 
 
 def _read_hub(location: str) -> Rows:
-    import datasets
+    from datasets import load_dataset_builder
 
-    found = HUB_DATASET.fullmatch(location)
-    parts = found.groupdict() if found else {}
+    name, config, split = HUB_DATASET.fullmatch(location).group("id", "config", "split")  # type: ignore[union-attr]
     try:
-        split = parts["split"] or "train"
-        rows = datasets.load_dataset(parts["id"], parts["config"], split=split, streaming=True)
+        builder = load_dataset_builder(name, config)
+        if builder.name == "csv":  # its cells stay text, whatever types the Hub has guessed
+            builder.config.converters = dict.fromkeys(range(HUB_TABLE_COLUMNS), str)
+            builder.config.na_filter, builder.info.features = False, None
+        yield from _numbered(builder.as_streaming_dataset(split or "train"))
     except Exception as error:  # the Hub's client raises many unrelated types
         raise OSError(f"{location} is no file, and as a Hub dataset it gave: {error}") from error
-    yield from _numbered(rows)
 
 
 def _numbered(rows: Any) -> Rows:
-    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+    return enumerate(rows.decode(False) if rows.features else rows, 1)  # pictures and sounds
 
 
+_read_table = partial(read_table, is_header=is_header, expected=EXPECTED)
 READERS: dict[str, Callable[[Path], Rows]] = {
     ".txt": _read_text,
-    ".jsonl": _read_json_lines,
-    ".ndjson": _read_json_lines,
-    ".json": _read_json,
+    ".jsonl": read_json_lines,
+    ".ndjson": read_json_lines,
+    ".json": read_json_items,
     ".csv": _read_table,
     ".tsv": _read_table,
     ".parquet": _read_parquet,

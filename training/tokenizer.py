@@ -11,7 +11,7 @@ import sentencepiece
 
 from ..files.output import new_folder
 from ..tokenization_sai import BOS, EOS, IM_START, SPECIAL_TOKENS, UNK, SAITokenizer, normalize
-from .sources import read_examples
+from .sources import check_outside, read_examples
 
 SAMPLE_LINES = 200_000
 LINE_CHARACTERS = 2_000  # longer lines are cut into several, since SentencePiece would skip them
@@ -39,6 +39,7 @@ def train_tokenizer(
     overwrite: bool = False,
 ) -> None:
     """Learn a tokenizer from documents or chats, and save it as a folder."""
+    check_outside(locations, out)
     with new_folder(out, overwrite) as draft:
         model = draft / "tokenizer.model"
         model.write_bytes(_learn_pieces(locations, vocab_size, sample_lines))
@@ -50,8 +51,6 @@ def _learn_pieces(locations: Sequence[str], vocab_size: int, sample_lines: int) 
     if vocab_size < 300 or sample_lines < 1:
         raise ValueError("the vocabulary needs at least 300 pieces, and the sample at least 1 line")
     sample = _sample(_lines(locations), sample_lines)
-    if not sample:
-        raise ValueError(f"no text in {', '.join(locations)}")
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -71,10 +70,7 @@ def _learn_pieces(locations: Sequence[str], vocab_size: int, sample_lines: int) 
 def _lines(locations: Sequence[str]) -> Iterator[str]:
     for location in locations:
         for example in read_examples(location):
-            text = example.content
-            if not isinstance(text, str):
-                text = "\n".join(message["content"] for message in text)
-            for line in text.split("\n"):
+            for line in "\n".join(example.texts).split("\n"):
                 for start in range(0, len(line), LINE_CHARACTERS):
                     yield line[start : start + LINE_CHARACTERS]
 

@@ -25,6 +25,10 @@ def test_data_locations_come_from_the_command_line(tmp_path):
     in_folder = {"text": str(tmp_path / "text.jsonl"), "chats": "someone/chats"}
     assert read_recipe(file, [str(tmp_path)]).data == in_folder
     assert read_recipe(file, ["text=a=1/b.txt"]).data["text"] == "a=1/b.txt"
+    # Also what the folder lacks, or a namesake in the working directory would be used.
+    (tmp_path / "empty").mkdir()
+    located = read_recipe(file, [str(tmp_path / "empty")]).data
+    assert located["text"] == str(tmp_path / "empty" / "text.jsonl")
     with pytest.raises(ValueError, match="no source `txet`"):
         read_recipe(file, ["txet=a.txt"])
 

@@ -4,9 +4,10 @@ import unicodedata
 
 import datasets
 import pytest
-from training_data import write_json_lines
+from training_data import sentences, write_json_lines
 
-from sai.training.sources import read_examples
+from sai.files.text import read_json_items
+from sai.training.sources import find_files, read_examples
 
 PAIRS = [("Thủ đô là gì?", 'Hà Nội, "trái tim";\ncủa cả nước'), ("Một cộng một?", "2")]
 CHATS = [[{"role": "user", "content": q}, {"role": "assistant", "content": a}] for q, a in PAIRS]
@@ -94,12 +95,13 @@ def test_an_empty_line_ends_a_text_document(tmp_path):
         ("a.json", '[{"text": "a"},', "cut short"),
         ("a.csv", 'question,answer\n"a\nb",c\nd,\n', "a.csv, line 4: the answer is empty"),
         ("a.csv", "question,answer\na,b, and c\n", "line 2: more cells"),
-        ("a.csv", 'question,answer\na,"b\nc,d\n', "line 2: unexpected end"),
-        ("a.csv", "text\na, and b\n", "line 2: more cells"),
+        ("a.csv", 'question,answer\na,"b\nc,d\n', "line 2: a cell starts with a quote"),
+        ("a.csv", "id,type,body\n1,text,a\n2,text,b\n", "no header row"),
+        ("a.csv", "text\n\n", "holds no documents"),
+        ("a.jsonl", '{"question": "a", "answer": NaN}', "line 1: the answer is empty"),
         ("a.csv", "a,b\nc,d\n", "no header row"),
         ("a.csv", "question,answer,answer\na,b,c\n", "same name"),
         ("a.parquet", "text", "a.parquet: not a readable Parquet"),
-        ("a.xlsx", "PK", "save a spreadsheet as CSV"),
     ],
 )
 def test_bad_data_is_reported_with_its_place(tmp_path, name, text, message):
@@ -108,18 +110,52 @@ def test_bad_data_is_reported_with_its_place(tmp_path, name, text, message):
         contents(tmp_path / name)
 
 
-def test_a_hub_id_goes_to_datasets_but_a_mistyped_path_does_not(tmp_path, monkeypatch):
-    calls = []
-
-    def load_dataset(*args, **kwargs):
-        calls.append((args, kwargs))
-        return datasets.Dataset.from_dict({"text": ["một", "hai"]}).to_iterable_dataset()
-
-    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+def test_a_mistyped_path_is_not_taken_for_a_hub_dataset(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "data").mkdir()
-    assert contents("someone/wiki:2023.vi@test") == ["một", "hai"]
+    assert find_files("someone/wiki:2023.vi@test") == []
     for location in ("data/chats", "elsewhere/chats.jsonl", "chats", "data", ""):
         with pytest.raises(FileNotFoundError, match="no data files"):
-            contents(location)
-    assert calls == [(("someone/wiki", "2023.vi"), {"split": "test", "streaming": True})]
+            find_files(location)
+
+
+def test_a_folder_gives_each_file_once_and_names_what_it_leaves_out(tmp_path, caplog):
+    for name in ["data/in/một.txt", "data/in/._một.txt", "data/giá.xlsx", "elsewhere/hai.txt"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name, encoding="utf-8")
+    (tmp_path / "data/link").symlink_to(tmp_path / "elsewhere")
+    for location in ["data", "data/**", "data/**/*", "data/*/*.txt"]:
+        assert contents(tmp_path / location) == ["data/in/một.txt", "elsewhere/hai.txt"]
+    assert caplog.text.count("left out: 1 (giá.xlsx)") == 3
+    with pytest.raises(FileNotFoundError, match="save a spreadsheet as CSV"):
+        contents(tmp_path / "data/giá.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.csv", "question,answer\n007,NA\n1e5,TRUE\n", [["007", "NA"], ["1e5", "TRUE"]]),
+        ("a.csv", 'Text\nHuế, cố đô\n"a; ""b"""\n', [["Huế, cố đô"], ['a; "b"']]),
+        ("a.jsonl", '{"instruction": "a", "input": NaN, "output": 2}', [["a", "2"]]),
+        ("a.jsonl", '{"instruction": "a", "context": "b", "response": "c"}', [["a\nb", "c"]]),
+        ("a.jsonl", '{"system_prompt": "a", "question": "b", "response": "c"}', [["a", "b", "c"]]),
+    ],
+)
+def test_a_cell_means_what_it_says(tmp_path, name, text, expected):
+    (tmp_path / name).write_text(text, encoding="utf-8")
+    assert [example.texts for example in read_examples(str(tmp_path / name))] == expected
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_json_array_may_be_larger_than_a_line_or_a_block(tmp_path, monkeypatch, indent):
+    records = [{"text": text + '"], ['} for text in sentences(30)]
+    whole = json.dumps(records, indent=indent, ensure_ascii=False)
+    (tmp_path / "a.json").write_text(whole, encoding="utf-8-sig", newline="\r\n")
+    lines = [2 + 3 * index if indent else 1 for index in range(30)]
+    monkeypatch.setattr("sai.files.text.MAX_LINE_BYTES", 300)
+    for block in range(1, 40):
+        monkeypatch.setattr("sai.files.text.BLOCK_CHARACTERS", block)
+        assert list(read_json_items(tmp_path / "a.json")) == list(zip(lines, records, strict=True))
+    (tmp_path / "a.json").write_text(json.dumps(["a", "b" * 1000], indent=1))
+    with pytest.raises(ValueError, match=r"line 3: .* over 300 characters"):
+        contents(tmp_path / "a.json")
