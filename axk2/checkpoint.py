@@ -22,7 +22,6 @@ class AXK2PreTrainedModel(StrictCheckpoint, PreTrainedModel):
     _supports_sdpa = True
     _no_split_modules = ["AXK2Block"]
     _keep_in_fp32_modules_strict = ["e_score_correction_bias", "gate.weight"]
-    _keys_to_ignore_on_load_unexpected = ["inv_freq"]
 
     @classmethod
     def is_custom_code(cls) -> bool:

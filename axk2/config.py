@@ -28,7 +28,7 @@ def check_config(config: Any) -> None:
             config.qk_rope_head_dim in range(2, config.index_head_dim + 1, 2),
             "even, from 2 to index_head_dim",
         ),
-        "num_key_value_heads": (
+        "num_key_value_heads": (  # unused here; Transformers repeats keys by the whole quotient
             config.num_attention_heads < 2 * config.num_key_value_heads,
             "num_attention_heads, since all heads share one latent already",
         ),
