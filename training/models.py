@@ -9,7 +9,7 @@ from transformers import set_seed
 
 from .. import STARTER, family, load
 from ..GroupedQueryAttention import GroupedQueryAttention
-from ..tokenization_sai import SAITokenizer
+from ..tokenization_sai import BOS, EOS, IM_END, SAITokenizer
 from .attention import LONGEST_ROW, blockwise_attention
 from .hardware import uses_cpu
 from .recipe import Recipe, RunOptions, Stage
@@ -19,6 +19,11 @@ def new_config(recipe: Recipe, tokenizer: Any) -> Any:
     """The recipe's [model] table: `model_type`, `preset`, and any key of that family's config."""
     settings: dict[str, Any] = {"vocab_size": len(tokenizer)} | recipe.model
     config_class, _ = family(settings.pop("model_type", "SAI"))
+    if config_class.model_type == "axk2":
+        # Its own ids are another tokenizer's, and an indexer that is never trained must not choose.
+        context = settings.get("max_position_embeddings", config_class().max_position_embeddings)
+        ours = {"bos_token_id": BOS, "eos_token_id": [EOS, IM_END], "index_topk": context}
+        settings = ours | settings
     preset = settings.pop("preset", None)
     known = {*config_class().to_dict(), *config_class.attribute_map}
     for key in set(settings) - known - set(inspect.signature(config_class).parameters):

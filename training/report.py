@@ -9,6 +9,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from ..checkpoint import find_file, read_settings
 from .corpus import Corpus
 from .trainer import StageTrainer
 
@@ -78,14 +79,13 @@ def write_report(
 
 
 def _read_report(model: str | Path | None) -> dict[str, Any]:
-    """Empty unless `model` is a folder with a report that this version understands."""
-    if not model:
-        return {}
+    """Empty unless the folder or Hub model has a report that this version understands."""
+    path = model and find_file(Path(model).expanduser().as_posix(), "training.json")
     try:
-        report = json.loads(Path(model, "training.json").expanduser().read_text(encoding="utf-8"))
-    except (FileNotFoundError, ValueError):
+        report = read_settings(path) if path else {}
+    except ValueError:  # another tool's file of that name
         return {}
-    return report if isinstance(report, dict) and report.get("format") == REPORT_FORMAT else {}
+    return report if report.get("format") == REPORT_FORMAT else {}
 
 
 def plot_losses(stages: list[dict[str, Any]], path: Path) -> None:

@@ -4,17 +4,21 @@ import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 from filelock import FileLock
+from hub_stand_in import Repository, hub  # noqa: F401
 from safetensors.torch import load_file
 from training_data import sentences, write_json_lines, write_run
 
 import sai
 from sai.cli import main
 from sai.training.checkpoints import last_checkpoint
+from sai.training.models import new_config
+from sai.training.recipe import read_recipe
 
 NO_DROPOUT = ("dropout = 0.1", "dropout = 0.0")
 SAI_COMMAND = Path(sys.executable).with_name("sai")
@@ -142,6 +146,14 @@ def test_a_stage_may_start_from_any_model(tmp_path, unbroken):
     assert report(tmp_path)["stages"][2]["validation_loss"] < curves(unbroken)[-1]
 
 
+def test_a_model_from_the_hub_passes_on_its_history(tmp_path, unbroken, hub):  # noqa: F811
+    files = {file.name: file.read_bytes() for file in (unbroken / "run" / "sft").iterdir()}
+    hub.repositories["lan/parent"] = Repository(private=False, files=files)
+    arguments = write_run(tmp_path, ("Made up: CC0", "Mine"))
+    assert main([*arguments, "--stage", "sft", "--model", "lan/parent"]) == 0
+    assert report(tmp_path)["credits"] == ["Made up: CC0", "Mine"]
+
+
 def test_a_changed_recipe_tokenizer_data_or_format_is_refused(tmp_path, unbroken, capsys):
     shutil.copytree(unbroken, tmp_path, dirs_exist_ok=True)
 
@@ -165,6 +177,25 @@ def test_a_changed_recipe_tokenizer_data_or_format_is_refused(tmp_path, unbroken
     (tmp_path / "run" / "work" / "state.json").write_text('{"format": 99}')
     assert "format 99" in refusal(arguments)
     torch.testing.assert_close(weights(tmp_path), weights(unbroken), rtol=0, atol=0)
+
+
+def test_the_refusal_says_what_to_delete_to_run_a_changed_stage_again(tmp_path, unbroken, capsys):
+    shutil.copytree(unbroken, tmp_path, dirs_exist_ok=True)
+    arguments = write_run(tmp_path, ("steps = 3", "steps = 1"))
+    assert main(arguments) == 1
+    assert f"delete {tmp_path / 'run' / 'sft'} to train" in capsys.readouterr().err
+    shutil.rmtree(tmp_path / "run" / "sft")
+    assert main(arguments) == 0
+    assert "pretrain:" not in capsys.readouterr().err
+    assert [stage["steps"] for stage in report(tmp_path)["stages"]] == [5, 1]
+
+
+def test_a_new_axk2_stops_at_our_tokens_and_its_untrained_indexer_never_chooses():
+    tokenizer = sai.SAITokenizer.from_pretrained(sai.STARTER)
+    model = {"model_type": "axk2", "max_position_embeddings": 4096}
+    config = new_config(replace(read_recipe("axk2-small"), model=model), tokenizer)
+    assert tokenizer.convert_ids_to_tokens(config.eos_token_id) == ["[EOS]", "<|im_end|>"]
+    assert (config.bos_token_id, config.index_topk) == (tokenizer.bos_token_id, 4096)
 
 
 def test_a_folder_that_is_in_use_is_left_alone(tmp_path, capsys):
