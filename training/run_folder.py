@@ -18,7 +18,7 @@ from .corpus import Corpus, tokenizer_digest
 from .recipe import Recipe, Stage
 
 STATE_FORMAT = 1
-CHANGE_HINT = "undo the change, delete that folder, or choose another --out"
+Identity = dict[str, Any]  # what a result depends on, as JSON
 
 
 class RunFolder:
@@ -62,7 +62,7 @@ class RunFolder:
                 shutil.rmtree(draft)
             yield
 
-    def check(self, start: dict[str, Any], stages: list[dict[str, Any]]) -> None:
+    def check(self, start: Identity, stages: list[Identity]) -> None:
         """Refuse a change to anything that the work so far depends on."""
         if not self._state_file.exists():
             return
@@ -74,14 +74,15 @@ class RunFolder:
             )
         begun = [stage for stage in state["stages"] if self.has_begun(stage["name"])]
         if begun:
-            self._compare("", state["start"], start)
-        for then, now in zip(begun, [*stages, *[{}] * len(begun)], strict=False):
+            self._compare("", state["start"], start, begun)
+        for number, then in enumerate(begun):
+            now = stages[number] if number < len(stages) else {}
             if then["name"] != now.get("name"):
-                raise ValueError(f"{self.path} ran stage {then['name']} at this point of its "
-                                 f"recipe, not {now.get('name')}; {CHANGE_HINT}")  # fmt: skip
-            self._compare(f"stage {then['name']}'s ", then, now)
+                problem = f"ran stage {then['name']} at this point, not {now.get('name')}"
+                raise self._refusal(f"{self.path} {problem}", begun[number:])
+            self._compare(f"stage {then['name']}'s ", then, now, begun[number:])
 
-    def record(self, start: dict[str, Any], stages: list[dict[str, Any]]) -> None:
+    def record(self, start: Identity, stages: list[Identity]) -> None:
         state = {"format": STATE_FORMAT, "start": start, "stages": stages}
         with new_file(self._state_file, overwrite=True) as draft:
             draft.write_text(json.dumps(state, indent=1), encoding="utf-8")
@@ -91,16 +92,23 @@ class RunFolder:
             with new_file(self.path / "held_out" / f"{name}.jsonl", overwrite=True) as draft:
                 shutil.copyfile(corpus.folder / "held_out.jsonl", draft)
 
-    def _compare(self, owner: str, then: dict[str, Any], now: dict[str, Any]) -> None:
-        changed = [key for key in then | now if then.get(key) != now.get(key)]
-        if changed:
-            raise ValueError(
-                f"{owner}{', '.join(changed)} changed since the run in {self.path} began; "
-                + CHANGE_HINT
-            )
+    def _compare(self, owner: str, then: Identity, now: Identity, spoilt: list[Identity]) -> None:
+        if changed := ", ".join(key for key in then | now if then.get(key) != now.get(key)):
+            problem = f"{owner}{changed} changed since the run in {self.path} began"
+            raise self._refusal(problem, spoilt)
+
+    def _refusal(self, problem: str, spoilt: list[Identity]) -> ValueError:
+        """Name only the folders of the stages that the change spoils, so the others are kept."""
+        parents = (self.path, self.work / "checkpoints")
+        folders = [parent / stage["name"] for stage in spoilt for parent in parents]
+        saved = " and ".join(str(folder) for folder in folders if folder.exists())
+        return ValueError(
+            f"{problem}; undo the change, choose another --out, or delete {saved} to train again "
+            "from there"
+        )
 
 
-def start_identity(recipe: Recipe, model: Any, tokenizer: Any) -> dict[str, Any]:
+def start_identity(recipe: Recipe, model: Any, tokenizer: Any) -> Identity:
     """What all stages depend on. Contents count, not paths, so that files may move."""
     weights = hashlib.sha256()
     if recipe.start_from:
@@ -115,5 +123,5 @@ def start_identity(recipe: Recipe, model: Any, tokenizer: Any) -> dict[str, Any]
     }
 
 
-def stage_identity(stage: Stage, corpora: dict[str, Corpus]) -> dict[str, Any]:
+def stage_identity(stage: Stage, corpora: dict[str, Corpus]) -> Identity:
     return asdict(stage) | {"data": [corpora[name].digest for name in stage.mix]}
