@@ -69,6 +69,7 @@ class SAIGenerationMixin:
     def post_init(self: Any) -> None:
         super().post_init()  # type: ignore[misc]
         gather_weights(self)
+        self._use_generation_config(self.generation_config)
 
     @classmethod
     def can_generate(cls) -> bool:
@@ -91,9 +92,11 @@ class SAIGenerationMixin:
             "_raise_exceptions_for_connection_errors": False,
         }
         if source and cached_file(source, GENERATION_CONFIG_NAME, **hub, **optional):
-            self.generation_config = GenerationConfig.from_pretrained(source, **hub)
-            # Left unset, `pipeline` would sample.
-            self.generation_config.do_sample = bool(self.generation_config.do_sample)
+            self._use_generation_config(GenerationConfig.from_pretrained(source, **hub))
+
+    def _use_generation_config(self, config: GenerationConfig) -> None:
+        config.do_sample = bool(config.do_sample)  # left unset, `pipeline` would sample
+        self.generation_config = config
 
 
 def _check_adapters(model: Any) -> None:

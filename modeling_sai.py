@@ -45,8 +45,6 @@ class SAIForCausalLM(SAIGenerationMixin, StrictCheckpoint, TransformerModel, Pre
             config=config,
         )
         self.post_init()
-        # Until a generation_config.json says otherwise. Left unset, `pipeline` would sample.
-        self.generation_config.do_sample = False
         if config.eos_token_id == EOS:
             self.generation_config.eos_token_id = [EOS, IM_END]
 

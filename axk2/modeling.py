@@ -108,7 +108,6 @@ class AXK2ForCausalLM(SAIGenerationMixin, AXK2PreTrainedModel):
         self.model = AXK2Model(config)
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
         self.post_init()
-        self.generation_config.do_sample = False  # left unset, `pipeline` would sample
 
     @can_return_tuple
     def forward(
