@@ -7,11 +7,24 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .arguments import Device, Int8, Model, Overwrite, load_model
+from .arguments import Device, Int8, Model, Overwrite, hide_progress_bars, load_model
+
+
+def _found(data: list[str]) -> list[str]:
+    """Report a mistyped name before the slow imports, and before work on the other names."""
+    from ..training.sources import find_files
+
+    for location in data:
+        find_files(location)
+    return data
+
 
 Data = Annotated[
     list[str],
-    Argument(help="Text, JSON, JSON Lines, CSV or Parquet files, folders, or Hub dataset ids."),
+    Argument(
+        help="Text, JSON, JSON Lines, CSV or Parquet files, folders, or Hub dataset ids.",
+        callback=_found,
+    ),
 ]
 
 
@@ -50,6 +63,7 @@ def train(
     from ..training.hardware import is_first_process
     from ..training.pipeline import run_recipe
 
+    hide_progress_bars()
     result = run_recipe(checked, out, stage or [])
     if is_first_process():
         print(result)
@@ -74,6 +88,7 @@ def finetune(
     from ..training import finetune as tuning
     from ..training.hardware import is_first_process
 
+    hide_progress_bars()
     settings = (model, lora, max_steps, learning_rate, held_out, device, overwrite)
     tuning.finetune(data, out, tuning.FinetuneOptions(*settings))
     if is_first_process():

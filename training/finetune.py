@@ -14,8 +14,9 @@ from .corpus import Corpus
 from .hardware import is_first_process, process_count
 from .models import load_for_training
 from .pipeline import run_recipe
-from .recipe import checked_recipe
+from .recipe import Recipe, checked_recipe
 from .run_folder import RunFolder
+from .sources import check_outside
 
 STAGE = "finetune"
 EPOCHS = 3
@@ -42,13 +43,14 @@ def finetune(
 ) -> None:
     """Write a fine-tuned model to `out`. Until it is done, the work lies in `out`.partial."""
     options = options or FinetuneOptions()
+    check_outside(locations, out)
     out = Path(out).expanduser().resolve()
     run = RunFolder(out.with_name(out.name + ".partial"))
     with new_folder(out, options.overwrite) if is_first_process() else nullcontext() as draft:
         run.check_unused()
         try:
             result = run_recipe(_recipe(locations, options, run), run.path)
-        except (ValueError, FileNotFoundError):
+        except (ValueError, OSError):
             if is_first_process() and not run.has_begun(STAGE):
                 shutil.rmtree(run.path, ignore_errors=True)
             raise
@@ -58,7 +60,7 @@ def finetune(
         shutil.rmtree(run.path)
 
 
-def _recipe(locations: Sequence[str], options: FinetuneOptions, run: RunFolder) -> Any:
+def _recipe(locations: Sequence[str], options: FinetuneOptions, run: RunFolder) -> Recipe:
     if options.held_out < 0:
         raise ValueError("held_out cannot be negative")
     start_from = options.model or str(STARTER)
@@ -73,6 +75,7 @@ def _recipe(locations: Sequence[str], options: FinetuneOptions, run: RunFolder) 
         "mix": list(data),
         "weight_decay": 0,
         "decay_share": 0.8,
+        "join_chats": 0.5,  # or single turns would teach only the first answer of a conversation
     }
     stage |= (LORA if options.lora else FULL) | _sizes(
         corpora, model.config.max_position_embeddings

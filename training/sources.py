@@ -26,6 +26,7 @@ HUB_TABLE_COLUMNS = 1000
 Rows = Iterator[tuple[int, Any]]  # (number of the line or row, record)
 
 logger = logging.getLogger(__name__)
+logging.getLogger("datasets.packaged_modules").setLevel("CRITICAL")  # it logs what it then raises
 
 
 @dataclass(frozen=True)

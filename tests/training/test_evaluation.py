@@ -68,6 +68,12 @@ def test_another_tokenizer_uses_its_own_chat_template(tmp_path):
     assert scores.answer_loss == pytest.approx(answer.mean().item(), rel=1e-5)
 
 
+def test_a_mistyped_name_is_reported_before_the_model_loads(tmp_path, capsys):
+    data = write_json_lines(tmp_path / "a.jsonl", [{"text": "a"}])
+    assert main(["eval", data, "b.jsonl", "--model", "./nowhere"]) == 1
+    assert "at 'b.jsonl'" in capsys.readouterr().err
+
+
 def test_the_command_prints_a_table_or_json_and_takes_int8(tmp_path, capsys):
     (tmp_path / "a.txt").write_text("Hà Nội là thủ đô của Việt Nam.", encoding="utf-8")
 

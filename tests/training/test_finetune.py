@@ -36,6 +36,11 @@ def test_the_starter_gives_back_five_answers_from_a_spreadsheet(tmp_path):
     model, tokenizer = sai.load(tmp_path / "tuned", "cpu")
     assert model.generate(list(ANSWERS), tokenizer) == [text.lower() for text in ANSWERS.values()]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["faq.csv", "tuned"]
+    chat = []
+    for question, answer in ANSWERS.items():  # and in one conversation
+        chat.append({"role": "user", "content": question})
+        assert model.generate(chat, tokenizer) == answer.lower()
+        chat.append({"role": "assistant", "content": answer})
 
 
 def test_lora_saves_a_merged_model_and_its_adapter(tmp_path, command):
@@ -65,6 +70,14 @@ def test_an_output_is_replaced_only_when_asked(tmp_path, command, capsys):
     assert (tmp_path / "tuned" / "notes.txt").exists()
     assert main([*command, "--overwrite"]) == 0
     assert (tmp_path / "tuned" / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize("name", ["finetune", "tokenizer"])
+def test_an_output_never_replaces_the_data(tmp_path, capsys, name):
+    data = write_json_lines(tmp_path / "a.jsonl", [{"text": "a"}])
+    assert main([name, data, "--out", str(tmp_path), "--overwrite"]) == 1
+    assert "holds the data" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["a.jsonl"]
 
 
 def test_bad_data_leaves_nothing_behind(tmp_path, command, capsys):

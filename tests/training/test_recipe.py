@@ -33,6 +33,12 @@ def test_data_locations_come_from_the_command_line(tmp_path):
         read_recipe(file, ["txet=a.txt"])
 
 
+def test_data_given_as_the_recipe_is_not_read(tmp_path):
+    (tmp_path / "a.jsonl").write_text("{}\n" * 400_000)
+    with pytest.raises(ValueError, match="too large for a recipe"):
+        read_recipe(tmp_path / "a.jsonl")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
