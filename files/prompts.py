@@ -24,7 +24,7 @@ def read_prompts(path: str, system: str | None = None) -> Iterator[tuple[dict, l
     for number, row in read_table(path, _has_prompt, EXPECTED) if is_table else _read_rows(path):
         try:
             fields = _fields(row)
-            prompt = fields.get("messages", fields.get("prompt"))
+            prompt: Any = fields.get("messages", fields.get("prompt"))
             messages = read_question(prompt, fields.get("system"))
             if messages[0]["role"] != "system":
                 messages = read_question(messages, system)
@@ -51,7 +51,7 @@ def read_whole_prompt(path: str) -> str:
 
 def _read_rows(path: str) -> Iterator[tuple[int, Any]]:
     """The file is JSON Lines if its name or its first line says so."""
-    is_json = file_kind(path) in (".jsonl", ".ndjson", ".json") or None
+    is_json: bool | None = file_kind(path) in (".jsonl", ".ndjson", ".json") or None
     for number, line in read_lines(path):
         if line.strip():
             is_json = bool(_STARTS_AS_JSON.match(line)) if is_json is None else is_json
