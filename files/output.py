@@ -2,10 +2,12 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from secrets import token_hex
+
+from filelock import FileLock, Timeout
 
 
 @contextmanager
@@ -55,31 +57,45 @@ def _draft(
 ) -> Iterator[Path]:
     target = Path(path).expanduser().resolve()
     check(target, overwrite)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the target, so that the last step is a rename within one file system.
-    scratch = Path(tempfile.mkdtemp(prefix=".sai-draft-", dir=target.parent))
-    draft = scratch / target.name
-    try:
-        yield draft
-    except BaseException:
-        shutil.rmtree(scratch, ignore_errors=True)
-        raise
-    try:
-        check(target, overwrite)  # something may have appeared there during a long job
-        _move(draft, target)
-    except OSError as error:
-        raise OSError(f"{error}; the finished output is kept at {draft}") from error
-    shutil.rmtree(scratch, ignore_errors=True)
+    with _scratch_folder(target) as scratch:
+        draft, old = scratch / "new" / target.name, scratch / "old"
+
+        def clear() -> None:
+            if draft.exists() and old.exists():  # stopped between the two renames below
+                old.rename(target)
+            for folder in (old, draft.parent):
+                shutil.rmtree(folder, ignore_errors=True)
+
+        clear()  # after a killed run
+        try:
+            draft.parent.mkdir()
+            yield draft
+            try:
+                check(target, overwrite)  # something may have appeared there during a long job
+                if target.is_dir():  # no portable call renames onto a full folder
+                    target.rename(old)
+                draft.replace(target)
+            except OSError as error:
+                kept = draft.rename(target.with_name(f"{target.name}.{token_hex(3)}"))
+                raise OSError(f"{error}; the finished output is kept at {kept}") from error
+        finally:
+            clear()
 
 
-def _move(draft: Path, target: Path) -> None:
-    if not target.is_dir():
-        draft.replace(target)
-        return
-    # No portable call renames onto a full folder, so the old one steps aside first.
-    old = target.rename(draft.with_name(draft.name + ".old"))
+@contextmanager
+def _scratch_folder(target: Path) -> Iterator[Path]:
+    """Beside the target, so that a rename reaches it; always the same, so drafts never pile up."""
+    scratch = target.with_name(f".sai-draft-{target.name}")
+    scratch.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(scratch / "lock")
     try:
-        draft.rename(target)
-    except BaseException:
-        old.rename(target)
-        raise
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise OSError(f"another run is writing {target}") from None
+    try:
+        yield scratch
+    finally:
+        lock.release()
+        with suppress(OSError):
+            (scratch / "lock").unlink(missing_ok=True)
+            scratch.rmdir()

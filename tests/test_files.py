@@ -1,5 +1,7 @@
 import gzip
 import io
+import signal
+import subprocess
 import sys
 
 import pytest
@@ -47,6 +49,12 @@ def test_a_bad_file_is_named(tmp_path, name, data, message):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(ValueError, match=message):
         list(read_json_lines(tmp_path / name))
+
+
+def test_verbatim_lines_join_to_the_file(tmp_path):
+    lines = ["\ufeffmột\r\n", "\n", "hai\r", "ba"]
+    (tmp_path / "a.txt").write_bytes("".join(lines).encode())
+    assert list(read_lines(tmp_path / "a.txt", verbatim=True)) == list(enumerate(lines, 1))
 
 
 def test_json_lines_keep_their_numbers_past_blank_lines(tmp_path):
@@ -102,10 +110,40 @@ def test_an_interruption_keeps_the_old_output_and_leaves_no_draft(tmp_path, writ
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
-def test_if_another_output_appears_meanwhile_both_are_kept(tmp_path, write):
+def test_two_runs_do_not_write_one_output(tmp_path, write):
+    def second_run():
+        with pytest.raises(OSError, match="another run is writing"):
+            write("second")
+
+    write("first", during=second_run)
+    assert list(listing(tmp_path).values()) == ["first"]
+
+
+def test_if_a_file_appears_meanwhile_both_are_kept(tmp_path, write):
     with pytest.raises(OSError, match="finished output is kept at"):
-        write("slow", during=lambda: write("quick"))
+        write("slow", during=lambda: (tmp_path / "out").write_text("quick"))
     assert sorted(listing(tmp_path).values()) == ["quick", "slow"]
+    assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("moment", ["while writing", "between the renames"])
+def test_after_a_kill_the_next_run_finds_the_old_output_and_leaves_no_draft(tmp_path, moment):
+    script = """if True:
+        import os, pathlib, signal, sys
+        from sai.files.output import new_folder
+        kill = pathlib.Path.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        with new_folder(sys.argv[1], overwrite=True) as draft:
+            (draft / "text").write_text("new")
+            if sys.argv[2] == "while writing":
+                kill()"""
+    with new_folder(tmp_path / "out") as draft:
+        (draft / "text").write_text("old")
+    killed = subprocess.run([sys.executable, "-c", script, tmp_path / "out", moment])
+    assert killed.returncode == -signal.SIGKILL
+    with pytest.raises(KeyboardInterrupt), new_folder(tmp_path / "out", overwrite=True):
+        raise KeyboardInterrupt
+    assert listing(tmp_path) == {"out/text": "old"}
+    assert not list(tmp_path.glob(".*"))
 
 
 def test_folders_that_are_never_replaced(tmp_path, monkeypatch):
