@@ -1,8 +1,6 @@
 """SAI: small Vietnamese language models with a fast beam search."""
 
-import json
 import re
-from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -49,13 +47,14 @@ def load(model: str | Path | None = None, device: str | None = None) -> tuple[An
 
     The checkpoint's own code never runs. `device` defaults to a GPU if there is one.
     """
-    from .checkpoint import check_tokenizer
+    from .checkpoint import check_tokenizer, naming_damage
 
     source = _locate(STARTER if model is None else model)
     settings = _read_config(source)
     _, model_class = family(str(settings.get("model_type")))
     target = _choose_device(device)
-    tokenizer = _load_tokenizer(source)
+    with naming_damage(source):
+        tokenizer = _load_tokenizer(source)
     # Given no dtype, Transformers would open the weights to find one, even if they are a pickle.
     dtype = settings.get("dtype") or settings.get("torch_dtype") or "float32"
     network = model_class.from_pretrained(source, dtype=dtype)
@@ -74,18 +73,19 @@ def _locate(model: str | Path) -> str:
     raise FileNotFoundError(f"'{model}' is neither a folder nor a Hub id of the form owner/name")
 
 
-def _find(source: str, name: str) -> str | None:
-    """The path of a model's file, downloaded if need be; None if it has no such file."""
-    from transformers.utils import cached_file
+def _read_config(source: str) -> dict[str, Any]:
+    from .checkpoint import find_file, read_settings
 
     try:
-        return cached_file(source, name, _raise_exceptions_for_missing_entries=False)
+        path = find_file(source, "config.json")
     except OSError as error:
         raise OSError(f"{source} is not a folder, and the Hub did not supply it: {error}") from None
-
-
-def _read_config(source: str) -> dict[str, Any]:
-    path = _find(source, "config.json")
+    # Transformers would apply it only where PEFT is installed, and then save nothing else.
+    if find_file(source, "adapter_config.json"):
+        raise ValueError(
+            f"{source} holds a PEFT adapter (adapter_config.json); merge it into its model with "
+            "merge_and_unload(), and save that and the tokenizer in a new folder"
+        )
     if path is None and Path(source).is_dir():
         raise FileNotFoundError(f"{source} is not a model: it has no config.json")
     if path is None:
@@ -93,10 +93,7 @@ def _read_config(source: str) -> dict[str, Any]:
             f"{source} is not a folder, and the Hub did not supply its config.json; "
             "check the name and the network"
         )
-    with suppress(ValueError):
-        if isinstance(settings := json.loads(Path(path).read_bytes()), dict):
-            return settings
-    raise ValueError(f"{path} is not a valid JSON object")
+    return read_settings(path)
 
 
 def _choose_device(name: str | None) -> Any:
@@ -115,8 +112,9 @@ def _choose_device(name: str | None) -> Any:
 def _load_tokenizer(source: str) -> Any:
     from transformers import PreTrainedTokenizerFast
 
+    from .checkpoint import find_file
     from .tokenization_sai import SAITokenizer
 
-    if not _find(source, "tokenizer.model") and _find(source, "tokenizer.json"):
+    if not find_file(source, "tokenizer.model") and find_file(source, "tokenizer.json"):
         return PreTrainedTokenizerFast.from_pretrained(source)
     return SAITokenizer.from_pretrained(source)

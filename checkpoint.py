@@ -1,14 +1,22 @@
 """Strict loading and self-contained saving, for every model family."""
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from safetensors import SafetensorError
+from transformers.utils import cached_file
 
 _WEIGHTS_FILE = re.compile(r"model(-\d{5}-of-\d{5})?\.safetensors(\.index\.json)?")
+MODEL_FILE = re.compile(
+    rf"{_WEIGHTS_FILE.pattern}|tokenizer\.model|chat_template\.jinja"
+    r"|(config|generation_config|tokenizer|tokenizer_config|added_tokens)\.json"
+)
+_LFS_POINTER = b"version https://git-lfs"
 
 
 class StagedSaving:
@@ -43,13 +51,8 @@ class StrictCheckpoint(StagedSaving):
         # Transformers would otherwise fetch kernels from the Hub, even one that config.json names.
         options = {"use_kernels": False, "attn_implementation": None, **kwargs}
         options["use_safetensors"] = True
-        try:
+        with naming_damage(pretrained_model_name_or_path):
             return super().from_pretrained(pretrained_model_name_or_path, *args, **options)  # type: ignore[misc]
-        except SafetensorError as error:
-            raise ValueError(
-                f"the safetensors weights of {pretrained_model_name_or_path} are damaged or cut "
-                f"short; copy or download them again ({error})"
-            ) from error
 
     @classmethod
     def _load_pretrained_model(
@@ -77,6 +80,39 @@ class StrictCheckpoint(StagedSaving):
         super().save_pretrained(save_directory, *args, **kwargs)
 
 
+def find_file(source: str | Path, name: str) -> Path | None:
+    """A file of a folder or a Hub model, downloaded if need be; None if it has no such file."""
+    path = cached_file(source, name, _raise_exceptions_for_missing_entries=False)
+    return Path(path) if path else None
+
+
+def read_settings(file: Path) -> dict[str, Any]:
+    try:
+        settings = json.loads(file.read_text(encoding="utf-8"))  # as Transformers reads it
+    except ValueError as error:
+        raise ValueError(f"{file} is not a valid JSON object ({error})") from error
+    if not isinstance(settings, dict):
+        raise ValueError(f"{file} is not a valid JSON object")
+    return settings
+
+
+@contextmanager
+def naming_damage(source: Any) -> Iterator[None]:
+    """If loading fails, look for the damaged file, which the libraries' errors do not name."""
+    try:
+        yield
+    except Exception as error:
+        for file in sorted(Path(source).glob("*")) if source else ():
+            if MODEL_FILE.fullmatch(file.name):
+                _check_file(file)
+        if isinstance(error, SafetensorError):
+            raise ValueError(
+                f"the safetensors weights of {source} are damaged or cut short; copy or download "
+                f"them again ({error})"
+            ) from error
+        raise
+
+
 def check_tokenizer(tokenizer: Any, vocab_size: int) -> None:
     """Refuse a tokenizer that can produce ids for which the model has no embedding."""
     if len(tokenizer) > vocab_size:
@@ -84,6 +120,16 @@ def check_tokenizer(tokenizer: Any, vocab_size: int) -> None:
             f"the tokenizer has {len(tokenizer):,} tokens, but the model's embedding has only "
             f"{vocab_size:,} rows; use the tokenizer that the model was trained with"
         )
+
+
+def _check_file(file: Path) -> None:
+    with file.open("rb") as stream:
+        if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise ValueError(
+                f"{file} is a Git LFS pointer, not the file itself; run `git lfs pull` in the clone"
+            )
+    if file.suffix == ".json":
+        read_settings(file)
 
 
 def _faults(model: Any, report: Any, any_shape: bool) -> list[str]:

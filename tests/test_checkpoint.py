@@ -15,6 +15,7 @@ import sai
 pytestmark = pytest.mark.remote_code
 
 IDS = torch.tensor([[1, 700, 23, 9000, 4]])
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
 AUTHORS_CONFIG = {
     **TINY,
     "model_type": "SAI",
@@ -116,6 +117,31 @@ def test_truncated_weights_are_named(tmp_path, weights, size):
     path.write_bytes(path.read_bytes()[:size])
     with pytest.raises(ValueError, match="damaged or cut short"):
         sai.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("model.safetensors", LFS_POINTER, "is a Git LFS pointer"),
+        ("tokenizer.model", LFS_POINTER, "is a Git LFS pointer"),
+        ("tokenizer_config.json", '{"pad_', "is not a valid JSON object"),
+        ("generation_config.json", "[]", "is not a valid JSON object"),
+        ("config.json", "\ufeff{}", "is not a valid JSON object .*BOM"),
+    ],
+)
+def test_a_damaged_file_is_named(tmp_path, weights, name, damage, cause):
+    (tmp_path / "a-file-of-the-user.json").write_text("[")
+    (publish(tmp_path, weights) / name).write_text(damage, encoding="utf-8")
+    with pytest.raises(ValueError, match=f"/{name} {cause}"):
+        sai.load(tmp_path)
+
+
+def test_an_adapter_is_neither_ignored_nor_taken_for_the_model(tmp_path, weights):
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.raises(ValueError, match="merge_and_unload"):
+        sai.load(tmp_path)
+    with pytest.raises(ValueError, match="merge_and_unload"):
+        sai.load(publish(tmp_path, weights))
 
 
 @pytest.mark.parametrize("named_by", ["convention", "index", "config"])
