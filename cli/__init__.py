@@ -22,16 +22,10 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "export": ("export", "export"),
     "push": ("export", "push"),
 }
-EXTRA_OF_MODULE = {
-    "accelerate": "train",
-    "datasets": "train",
-    "matplotlib": "train",
-    "peft": "train",
-    "pydantic": "train",
-    "tomli": "train",
-    "gguf": "gguf",
-    "fastapi": "serve",
-    "uvicorn": "serve",
+EXTRAS = {
+    "train": ("accelerate", "datasets", "matplotlib", "peft", "pydantic", "tomli"),
+    "gguf": ("gguf",),
+    "serve": ("fastapi", "uvicorn"),
 }
 INTERRUPTED = 130
 
@@ -45,16 +39,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if arguments is None:  # as a program
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
-        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
+        sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         return app(words, prog_name="sai", standalone_mode=False) or 0
     except (KeyboardInterrupt, typer.Abort):
         return INTERRUPTED
     except ModuleNotFoundError as error:
-        if error.name not in EXTRA_OF_MODULE:
-            raise
-        install = f'pip install ".[{EXTRA_OF_MODULE[error.name]}]"'
-        return fail(f"this needs {error.name}; in a clone of SAI, run: {install}")
+        for extra, packages in EXTRAS.items():
+            if error.name in packages:
+                return fail(
+                    f"this needs {error.name}; run: pip install {' '.join(packages)}; "
+                    f'or, in a clone of SAI: pip install ".[{extra}]"'
+                )
+        raise
     except Exception as error:
         if os.environ.get("SAI_TRACEBACK"):
             raise

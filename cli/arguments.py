@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from .. import load
+
 Model = Annotated[
     str | None, Option(help="A model folder or Hub id. Default: the bundled starter.")
 ]
@@ -19,13 +21,16 @@ def load_model(model: str | None, device: str | None, int8: bool = False) -> tup
     # The imports make a million objects that all stay; collecting among them takes seconds.
     gc.disable()
     try:
-        from transformers.utils import logging
-
-        from .. import load
-
-        logging.disable_progress_bar()
+        hide_progress_bars()
         network, tokenizer = load(model, device)
     finally:
         gc.freeze()
         gc.enable()
     return network.quantize("int8") if int8 else network, tokenizer
+
+
+def hide_progress_bars() -> None:
+    """Those of Transformers only: the Hub's own show how a download or an upload is going."""
+    from transformers.utils import logging
+
+    logging.set_tqdm_hook(lambda _, args, kwargs: logging.EmptyTqdm(*args, **kwargs))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .arguments import Model, Overwrite
+from .arguments import Model, Overwrite, hide_progress_bars
 
 
 class Format(str, Enum):
@@ -48,7 +48,7 @@ def export(
         raise ValueError("--precision and a name that ends in .gguf need --format gguf")
     if license_id and kind is not Format.hub:
         raise ValueError("--license goes into the model card, which only --format hub has")
-    _hide_progress_bars()
+    hide_progress_bars()
     from ..export.formats import export_gguf, export_hub, export_llama
 
     if kind is Format.hub:
@@ -75,7 +75,10 @@ def push(
     ] = False,
 ) -> None:
     """Export a model, check that it runs, and upload it to the Hugging Face Hub."""
-    _hide_progress_bars()
+    for folder in (repo_id, Path(repo_id).name):
+        if model is None and Path(folder, "config.json").exists():
+            raise ValueError(f"without --model this would push the starter; add --model {folder}")
+    hide_progress_bars()
     from ..export.push import push as push_model
 
     pushed = push_model(
@@ -88,10 +91,3 @@ def push(
         visibility = "private" if pushed.private else "public"
         print(f"Pushed {len(pushed.files)} files to a {visibility} repository.", file=sys.stderr)
         print(pushed.url)
-
-
-def _hide_progress_bars() -> None:
-    """Those of Transformers only: the Hub's own show how an upload is going."""
-    from transformers.utils import logging
-
-    logging.set_tqdm_hook(lambda _, args, kwargs: logging.EmptyTqdm(*args, **kwargs))

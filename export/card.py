@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import CardData, ModelCard, ModelCardData
-from transformers.utils import cached_file
 from yaml import YAMLError
 
+from ..checkpoint import find_file
 from ..configuration_sai import SAIConfig
 from ..tokenization_sai import SAITokenizer
 from .card_facts import describe_shape, describe_training
@@ -55,7 +55,7 @@ def write_card(
 ) -> None:
     """Add a README to the export of a model from `sai.load`, with what its source says of it."""
     training = ""
-    if record := _find(model.name_or_path, "training.json"):
+    if record := find_file(model.name_or_path, "training.json"):
         training = describe_training(record)
         # It names no path, and a model tuned from this one inherits its history and credits.
         shutil.copyfile(record, folder / record.name)
@@ -67,7 +67,7 @@ def write_card(
         metadata = _metadata(model, tokenizer, earlier.data)
         text = _text(model, tokenizer, model_id, example(folder, model_id), training)
     if license_id:
-        metadata["license"] = license_id
+        metadata["license"] = license_id.lower()  # the Hub refuses "MIT"
     card = f"---\n{metadata.to_yaml()}\n---\n\n{text.strip()}\n"
     (folder / "README.md").write_text(card, encoding="utf-8")
 
@@ -115,7 +115,7 @@ def _text(model: Any, tokenizer: Any, model_id: str, script: str, training: str)
 
 
 def _earlier_card(source: str) -> ModelCard:
-    path = _find(source, "README.md")
+    path = find_file(source, "README.md")
     if path is None:
         return ModelCard("---\n{}\n---\n")
     try:
@@ -123,8 +123,3 @@ def _earlier_card(source: str) -> ModelCard:
         return ModelCard(text if text.lstrip().startswith("---") else f"---\n{{}}\n---\n{text}")
     except (ValueError, YAMLError) as error:
         raise ValueError(f"{path} is not UTF-8 with valid front matter: {error}") from error
-
-
-def _find(source: str, name: str) -> Path | None:
-    path = cached_file(source, name, _raise_exceptions_for_missing_entries=False)
-    return Path(path) if path else None

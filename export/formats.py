@@ -1,37 +1,24 @@
 """One function for each format. Each takes a model as `sai.load` does, and writes atomically."""
 
-import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from string import Template
 from typing import Any
 
 from safetensors import SafetensorError
 
 from .. import STARTER, load
+from ..checkpoint import MODEL_FILE
 from ..files.output import new_file, new_folder
 from ..tokenization_sai import EOS, IM_END, SAITokenizer
 from .card import write_card
 from .fast_tokenizer import to_fast_tokenizer
 from .llama import llama_config, llama_weights, to_llama
+from .ollama import modelfile_text
 
 Source = str | Path | None
 
-EXPORTED_FILE = re.compile(
-    r"(config|generation_config|tokenizer|tokenizer_config|added_tokens|training)\.json"
-    r"|model[\d\-of]*\.safetensors(\.index\.json)?|tokenizer\.model|chat_template\.jinja|README\.md"
-)
 LITTER = ("__pycache__", ".cache", ".gitattributes", ".DS_Store")
-
-# Ollama does not run the Jinja template in a GGUF file, so it gets the format in its own language.
-MODELFILE = Template('''FROM "./$name"
-TEMPLATE """{{ range .Messages }}<|im_start|>\
-{{ if eq .Role "assistant" }}model{{ else }}{{ .Role }}{{ end }}
-{{ .Content }}<|im_end|>{{ end }}<|im_start|>model
-"""
-PARAMETER num_ctx $context
-''')
 
 
 def export_hub(
@@ -89,7 +76,7 @@ def export_gguf(
             writer.add_name(out.stem)
             add_network(writer, config, weights, precision)
             add_vocabulary(writer, tokenizer, config.vocab_size)
-        text = MODELFILE.substitute(name=out.name, context=config.max_position_embeddings)
+        text = modelfile_text(out.name, config.max_position_embeddings)
         modelfile.write_text(text, encoding="utf-8", newline="\n")
 
 
@@ -136,4 +123,4 @@ def _new_model_folder(
 
 def _is_exported(name: str) -> bool:
     is_our_code = name.endswith(".py") and (STARTER / name).exists()
-    return is_our_code or bool(EXPORTED_FILE.fullmatch(name))
+    return is_our_code or name in ("README.md", "training.json") or bool(MODEL_FILE.fullmatch(name))

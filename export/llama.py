@@ -1,6 +1,7 @@
 """SAI is Llama with fused projections, so each direction is a split or a concatenation."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -41,7 +42,7 @@ def to_llama(model: SAIForCausalLM) -> LlamaForCausalLM:
     llama = LlamaForCausalLM.from_pretrained(
         None, config=config, state_dict=weights, dtype=weights["model.embed_tokens.weight"].dtype
     )
-    llama.generation_config.eos_token_id = model.generation_config.eos_token_id
+    llama.generation_config = deepcopy(model.generation_config)
     return llama
 
 

@@ -17,10 +17,10 @@ from huggingface_hub.utils import validate_repo_id
 from .card import example
 from .formats import Source, export_hub
 
-# Left from an earlier model, these would be loaded together with the new one, or in its place.
+# Left from an earlier model, these would be read together with the new one, or in its place.
 LOADED_FILE = re.compile(
     r"(model|pytorch_model|adapter_model)[\w.-]*\.(safetensors|bin)(\.index\.json)?"
-    r"|(adapter_config|added_tokens|special_tokens_map|tokenizer)\.json"
+    r"|(adapter_config|added_tokens|special_tokens_map|tokenizer|training)\.json"
     r"|tokenizer\.model|chat_template\.jinja"
 )
 

@@ -33,6 +33,7 @@ def test_folder_is_stock_llama_with_our_logits(checkpoint, exported):
     model, _ = sai.load(checkpoint, "cpu")
     assert type(llama) is LlamaForCausalLM
     assert llama.generation_config.eos_token_id == [2, 4]
+    assert llama.generation_config.do_sample is False  # left unset, `pipeline` would sample
     torch.testing.assert_close(llama(IDS).logits, model(IDS).logits, atol=1e-4, rtol=0)
     assert not list(exported.glob("*.py"))
     assert not any("auto_map" in json.loads(file.read_bytes()) for file in exported.glob("*.json"))

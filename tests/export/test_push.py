@@ -90,7 +90,8 @@ class TestUpload:
         assert "lan/dry" not in hub.repositories
 
     def test_an_existing_model_is_replaced_only_on_request(self, hub, checkpoint, refused):
-        old = dict.fromkeys(["README.md", "adapter_config.json", "pytorch_model.bin"], b"old")
+        names = ["README.md", "adapter_config.json", "pytorch_model.bin", "training.json"]
+        old = dict.fromkeys(names, b"old")
         repository = hub.repositories["lan/tiny"] = Repository(True, old | {"plot.png": b"mine"})
         assert "--overwrite" in refused("push", "lan/tiny", "--model", checkpoint)
         assert repository.commits == 0
@@ -99,6 +100,14 @@ class TestUpload:
         assert b"old" not in repository.files.values()
         assert repository.files["plot.png"] == b"mine"
         assert repository.commits == 1
+
+    def test_the_starter_is_not_pushed_in_place_of_a_folder(
+        self, hub, checkpoint, monkeypatch, refused
+    ):
+        monkeypatch.chdir(checkpoint.parent)
+        for repo_id in [checkpoint.name, f"lan/{checkpoint.name}"]:
+            assert f"add --model {checkpoint.name}" in refused("push", repo_id)
+        assert not hub.repositories
 
     def test_a_public_repository_needs_public(self, hub, checkpoint, refused):
         hub.repositories["lan/tiny"] = Repository(private=False)
