@@ -20,6 +20,7 @@ class Progress(TrainerCallback):
     def __init__(self, name: str, batch_tokens: int) -> None:
         self.name, self.batch_tokens = name, batch_tokens
         self.losses: dict[str, str] = {}
+        self.bar = tqdm(disable=True)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.bar = tqdm(
@@ -43,5 +44,6 @@ class Progress(TrainerCallback):
                 self.losses[label] = f"{label} {kwargs['logs'][key]:.3f}"
         self.bar.set_postfix_str(", ".join(self.losses.values()), refresh=False)
 
-    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def close(self) -> None:
+        """End the bar's line, also before an error is printed."""
         self.bar.close()

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
@@ -32,7 +33,8 @@ class StageTrainer(Trainer):
         self.remove_callback(PrinterCallback)
         self.add_callback(SealCheckpoints(self.accelerator))
         self.add_callback(StepHooks)
-        self.add_callback(Progress(stage.name, stage.batch_tokens))
+        self.progress = Progress(stage.name, stage.batch_tokens)
+        self.add_callback(self.progress)
 
     def create_optimizer(self, model: Any = None) -> Any:
         dtype = torch.bfloat16 if self.args.bf16 else torch.float32
@@ -52,6 +54,15 @@ class StageTrainer(Trainer):
         tied = getattr(self.model, "all_tied_weights_keys", {})
         missing = [key for key in load_result.missing_keys if key not in tied]
         super()._issue_warnings_after_load(load_result._replace(missing_keys=missing))
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            super()._save_checkpoint(*args, **kwargs)
+        except (RuntimeError, SafetensorError) as error:  # how their writers report a full disk
+            raise OSError(
+                f"could not write a checkpoint in {self.args.output_dir}; if the disk is full, "
+                f"make room and run the same command again ({error})"
+            ) from error
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         loss = super().training_step(model, inputs, num_items_in_batch)

@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import shutil
 import socket
 import subprocess
@@ -229,6 +230,22 @@ def test_divergence_keeps_the_last_good_checkpoint(
     assert last_checkpoint(tmp_path / "run/work/checkpoints/pretrain").name == "checkpoint-2"
     assert main(arguments) == 0
     assert len(steps) == bad_step + 3
+    resumed, expected = weights(tmp_path, "pretrain"), weights(unbroken, "pretrain")
+    torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
+
+
+def test_a_full_disk_is_named_and_the_run_resumes(tmp_path, unbroken, capsys):
+    arguments = [*write_run(tmp_path), "--stage", "pretrain"]
+    weights_size = (unbroken / "run/pretrain/model.safetensors").stat().st_size
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for room in (weights_size // 2, weights_size * 3 // 2):  # the optimiser's state is larger
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            assert main(arguments) == 1
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert "\nsai: error: could not write a checkpoint" in capsys.readouterr().err
+    assert main(arguments) == 0
     resumed, expected = weights(tmp_path, "pretrain"), weights(unbroken, "pretrain")
     torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
 
