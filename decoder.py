@@ -123,7 +123,7 @@ class Decoder:
         reader.buffer.begin(np.array([len(ids)]))
         prompts, _, in_use = self.buffer.visible.shape
         if prompts == len(self.buffer.parts[0]) or len(ids) > self.buffer.capacity:
-            self._grow(2 * (prompts + 1), max(in_use, len(ids)))
+            self._grow(2 ** (prompts or 1).bit_length(), max(in_use, len(ids)))
         self.buffer.adopt(reader.buffer)
 
     @torch.inference_mode()

@@ -10,7 +10,6 @@ from typer import Argument, Option
 from ..files.text import read_lines
 from ..options import MAX_BEAMS
 from .arguments import Device, Int8, Model, load_model
-from .decoding import show
 
 WINDOW_CHARACTERS = 50_000  # restored at once
 
@@ -36,10 +35,14 @@ def accents(
     path = "-" if input_file is None else input_file
     from_file = not words or words == ["-"]
     typing = from_file and path == "-" and sys.stdin.isatty()
-    lines = (line for _, line in read_lines(path)) if from_file else [" ".join(words or ())]
+    lines: Iterator[str]
+    if from_file:
+        lines = (line for _, line in read_lines(path, verbatim=True))
+    else:
+        lines = iter([" ".join(words or ()) + "\n"])
     windows = _windows(lines, 1 if typing else WINDOW_CHARACTERS)
     if not typing:  # report a missing or unreadable file before the model loads
-        windows = chain([next(windows, [])], windows)
+        windows = chain([next(windows, "")], windows)
 
     from ..accents import Restorer
 
@@ -47,16 +50,17 @@ def accents(
     if typing:
         print("Type a line and press Enter. Ctrl-D ends.", file=sys.stderr)
     for window in windows:
-        show("".join(f"{line}\n" for line in restorer.restore(window)))
+        # As bytes, or Windows would rewrite the line endings.
+        sys.stdout.buffer.write(restorer.restore([window])[0].encode())
+        sys.stdout.buffer.flush()
 
 
-def _windows(lines: Iterable[str], characters: int) -> Iterator[list[str]]:
-    window, size = [], 0
+def _windows(lines: Iterable[str], characters: int) -> Iterator[str]:
+    window = ""
     for line in lines:
-        window.append(line)
-        size += len(line) + 1
-        if size >= characters:
+        window += line
+        if len(window) >= characters:
             yield window
-            window, size = [], 0
+            window = ""
     if window:
         yield window

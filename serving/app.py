@@ -21,11 +21,10 @@ from ..accents import Restorer
 from ..generate import TextSearch
 from .batches import Job, SearchJob, SteppedJob
 from .engine import Engine
-from .fields import Order, read_object, read_order
+from .fields import Order, read_order, read_text
 from .gate import Access, Gate
 from .replies import DecodingError, Events, Reply, describe_failure, error_response
 
-MAX_ACCENT_CHARACTERS = 50_000
 ACCENT_BEAMS = 32  # few enough that other requests' steps are not kept waiting
 
 PAGE = Path(__file__).with_name("page")
@@ -101,10 +100,7 @@ def create_app(model: Any, tokenizer: Any, name: str, access: Access | None = No
 
     @app.post("/accents")
     async def accents(request: Request) -> Response:
-        text = read_object(request.state.body).get("text")
-        if not isinstance(text, str) or len(text) > MAX_ACCENT_CHARACTERS:
-            raise ValueError(f"text must be a string of up to {MAX_ACCENT_CHARACTERS:,} characters")
-        steps = restorer().steps([text], ACCENT_BEAMS)
+        steps = restorer().steps([read_text(request.state.body)], ACCENT_BEAMS)
         job = partial(SteppedJob, ACCENT_BEAMS, steps=steps)
         [(_, [restored])] = [event async for event in _run(engine, request, [job])]
         return JSONResponse({"text": restored})

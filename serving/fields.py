@@ -1,4 +1,4 @@
-"""The JSON bodies of OpenAI's API, read into prompts and search options."""
+"""The JSON bodies of requests, read into prompts and search options."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from .engine import MAX_RUNNING_BEAMS, MAX_RUNNING_JOBS
 MAX_CHOICES = MAX_RUNNING_JOBS // 2
 MAX_BEAMS = MAX_RUNNING_BEAMS // 2
 MAX_STOP_CHARACTERS = 1000  # of all the stop strings; every step looks for them
+MAX_ACCENT_CHARACTERS = 50_000
 
 OPTIONS = (*RANGES, "early_stop", "stop")
 LENGTHS = ("max_tokens", "max_completion_tokens", "max_new_tokens")
@@ -67,19 +68,19 @@ class Order:
         return 1 if self.options.samples else self.n
 
 
-def read_object(body: bytes) -> dict[str, Any]:
-    """The body's fields, without those that are null."""
-    try:
-        fields = from_json(body.decode("utf-8-sig"), allow_inf_nan=False, cache_strings=False)
-    except ValueError as error:
-        raise ValueError(f"the body is not valid JSON in UTF-8: {error}") from None
-    if not isinstance(fields, dict):
-        raise ValueError("the body must be a JSON object")
-    return {name: value for name, value in fields.items() if value is not None}
+def read_text(body: bytes) -> str:
+    """The text whose accents are to be restored."""
+    fields = _read_object(body)
+    text = fields.pop("text", None)
+    if not isinstance(text, str) or len(text) > MAX_ACCENT_CHARACTERS:
+        raise ValueError(f"text must be a string of up to {MAX_ACCENT_CHARACTERS:,} characters")
+    if fields:
+        raise ValueError(f"{min(fields)!r:.60} is not a field of this route, which takes only text")
+    return text
 
 
 def read_order(body: bytes, is_chat: bool, model: Any, tokenizer: Any) -> Order:
-    fields = read_object(body)
+    fields = _read_object(body)
     source = "messages" if is_chat else "prompt"
     if source not in fields:
         raise ValueError(f"{source} is required")
@@ -103,6 +104,17 @@ def read_order(body: bytes, is_chat: bool, model: Any, tokenizer: Any) -> Order:
             "lower beam_size, n or the number of prompts"
         )
     return order
+
+
+def _read_object(body: bytes) -> dict[str, Any]:
+    """The body's fields, without those that are null."""
+    try:
+        fields = from_json(body.decode("utf-8-sig"), allow_inf_nan=False, cache_strings=False)
+    except ValueError as error:
+        raise ValueError(f"the body is not valid JSON in UTF-8: {error}") from None
+    if not isinstance(fields, dict):
+        raise ValueError("the body must be a JSON object")
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _take(fields: dict[str, Any], name: str, kind: Callable[[], Any]) -> Any:

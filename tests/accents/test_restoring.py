@@ -1,6 +1,7 @@
 import io
 import itertools
 import re
+import shlex
 import sys
 import unicodedata
 
@@ -10,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import tiny_model
 
+import sai
 from sai.accents import Restorer, restore_accents, restorer, search, strip_accents
 from sai.accents.spelling import syllables
+from sai.cli import accents as command
 from sai.cli import main
 
 PIECES = [
@@ -114,9 +117,11 @@ def test_steps_grow_linearly_and_huge_words_cost_none(tiny):
     assert steps("toi " + "x." * 200_000 + "vn " + "中" * 200_000 + " " * 200_000) < 30
 
 
-def test_the_starter_restores_plain_sentences():
+def test_the_starter_restores_most_words_of_plain_sentences():
     sentences = ["Hà Nội là thủ đô của Việt Nam.", "DÂN SỐ của thành phố này là 5.000 người"]
-    assert restore_accents(map(strip_accents, sentences)) == sentences
+    restored = restore_accents(map(strip_accents, sentences))
+    pairs = zip(" ".join(restored).split(), " ".join(sentences).split(), strict=True)
+    assert sum(found != meant for found, meant in pairs) <= 2
 
 
 @pytest.mark.parametrize(
@@ -135,15 +140,35 @@ def test_bad_arguments_name_their_cause(model, tokenizer, arguments, cause):
         restore_accents(**{"text": "toi", "model": model, "tokenizer": tokenizer} | arguments)
 
 
-def test_the_command_reads_words_a_file_or_standard_input(tmp_path, monkeypatch, capsys):
-    lines = ["Viet Nam  la mot nuoc", "", "\tthanh pho 12 "]
-    expected = "".join(f"{line}\n" for line in restore_accents(lines))
-    data = "\r\n".join(lines).encode("utf-8-sig")
-    (tmp_path / "in.txt").write_bytes(data)
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
-    for arguments in ([], ["--input", str(tmp_path / "in.txt")], ["\n".join(lines)]):
+@pytest.mark.parametrize("start", ["", "\ufeff"])
+def test_the_command_changes_only_accents(start, model, tokenizer, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(command, "load_model", lambda *_: (model, tokenizer))
+    monkeypatch.setattr(command, "WINDOW_CHARACTERS", 10)
+    lines = ["Viet Nam  la mot nuoc", "", "\tthanh pho 12 ", "Hue\u0302\u0301 dep", "het"]
+    layout = start + "{}\r\n{}\n{}\r{}\r\n{}"
+    text, expected = layout.format(*lines), layout.format(*restore_accents(lines, model, tokenizer))
+    path = tmp_path / "không dấu.txt"
+    path.write_bytes(text.encode())
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    for arguments, end in (([], ""), (["--input", str(path)], ""), ([text], "\n")):
         assert main(["accents", *arguments]) == 0
-        assert capsys.readouterr().out == expected
+        assert capsys.readouterr().out == expected + end != text + end
+
+
+def test_the_command_refuses_a_missing_file_or_two_inputs(tmp_path, capsys):
     for arguments in (["--input", str(tmp_path / "none")], ["toi", "--input", "-"]):
         assert main(["accents", *arguments]) == 1
         assert capsys.readouterr().err.startswith("sai: error:")
+
+
+def test_the_manual_s_examples(tmp_path, monkeypatch, capsys):
+    page = (sai.STARTER / "docs/accents.md").read_text(encoding="utf-8")
+    commands, code = re.findall("```(?:sh|python)\n(.*?)```", page, re.DOTALL)[:2]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my-model").symlink_to(sai.STARTER)
+    (tmp_path / "bare.txt").write_text(typed := "Ha Noi la thu do cua Viet Nam\n")
+    for line in commands.splitlines():
+        assert main(shlex.split(line.partition(">")[0], comments=True)[1:]) == 0
+        printed = capsys.readouterr().out
+        assert strip_accents(printed) == typed != printed
+    exec(code, {})

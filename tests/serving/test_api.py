@@ -1,5 +1,9 @@
 """The API, through OpenAI's own client, whose types validate the replies."""
 
+import json
+import re
+import time
+import unicodedata
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import get_type_hints
@@ -14,6 +18,7 @@ from openai.types import completion_create_params as text_params
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.chat import completion_create_params as chat_params
 
+import sai
 from sai.accents import restore_accents
 from sai.serving import fields
 
@@ -138,6 +143,22 @@ def test_clients_at_once_get_the_answers_that_they_get_alone(chat, model, tokeni
     assert answers == [model.generate("xin " * i, tokenizer, 10 + i) for i in range(1, 9)]
 
 
+def test_requests_are_tokenized_one_at_a_time(chat, monkeypatch):
+    """Threads that share a Rust tokenizer get each other's `split_special_tokens`."""
+    marks = []
+
+    def read_slowly(*arguments):
+        marks.append("(")
+        time.sleep(0.03)
+        marks.append(")")
+        return fields.read_order(*arguments)
+
+    monkeypatch.setattr("sai.serving.app.read_order", read_slowly)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: chat(max_tokens=1), range(3)))
+    assert "".join(marks) == "()()()"
+
+
 def test_models(client):
     [listed] = client.models.list().data
     assert Model.model_validate(listed.to_dict()) == client.models.retrieve("tiny")
@@ -207,6 +228,7 @@ def test_a_bad_chat_request_names_its_cause(chat, body, cause):
         ("/v1/completions", {"prompt": "xin " * 3000}, "no room"),
         ("/accents", {"text": "a" * 50_001}, "up to 50,000"),
         ("/accents", {"txt": "a"}, "text must be"),
+        ("/accents", {"text": "a", "beam_size": 2}, "'beam_size' is not a field"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -214,6 +236,22 @@ def test_a_bad_body_names_its_cause(server, path, body, cause):
     response = server.call(path, body)
     assert response.status == 400
     assert cause in response.data["error"]["message"]
+
+
+def test_a_body_may_have_a_bom_crlf_and_decomposed_accents(server):
+    clean = {"messages": QUESTION, "max_tokens": 6}
+    text = json.dumps(clean, ensure_ascii=False, indent=1).replace("\n", "\r\n")
+    saved = unicodedata.normalize("NFD", text).encode("utf-8-sig")
+    assert server.call(CHAT, saved).data["choices"] == server.call(CHAT, clean).data["choices"]
+
+
+def test_the_manual_s_example(server, model, tokenizer, capsys, monkeypatch):
+    page = (sai.STARTER / "docs/server.md").read_text(encoding="utf-8")
+    [code] = re.findall("```python\n(.*?)```", page, re.DOTALL)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    exec(code.replace(":8000", f":{server.port}"), scope := {})
+    scope["client"].close()
+    assert capsys.readouterr().out == model.generate(QUESTION, tokenizer, beam_size=3) + "\n"
 
 
 def test_a_wrong_path_or_method_has_the_shape_of_an_error(server):
