@@ -1,5 +1,6 @@
 """From a question or a chat to the token ids that a model answers."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ Prompt = str | Sequence[Mapping[str, Any]]
 
 MAX_PROMPT_CHARACTERS = 1_000_000
 MAX_MESSAGES = 10_000
+CUT = "\ufdd0"  # a noncharacter
 
 # SAI calls its own turns "model"; every other chat template expects "assistant".
 ROLES = {"system": "system", "user": "user", "assistant": "assistant", "model": "assistant"}
@@ -122,4 +124,10 @@ def _read_message(message: Any, number: int) -> Message:
 def _encode(messages: list[Message], tokenizer: Any) -> list[int]:
     if is_sai(tokenizer):
         return tokenizer.encode_chat(messages, add_generation_prompt=True)[0]
-    return tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+    # A special token that a message spells is cut in two, and the halves are encoded apart.
+    special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+    spelled = re.compile(f"(?={'|'.join(map(re.escape, special)) or '(?!)'})(.)", re.DOTALL)
+    cut = [each | {"content": spelled.sub(rf"\1{CUT}", each["content"])} for each in messages]
+    text = tokenizer.apply_chat_template(cut, add_generation_prompt=True, tokenize=False)
+    parts = tokenizer(text.split(CUT), add_special_tokens=False).input_ids
+    return [token for part in parts for token in part]

@@ -83,3 +83,14 @@ def test_another_tokenizer_is_used_through_its_own_template():
     chat = [user("a"), {"role": "model", "content": "b"}, user("c")]
     assert build_input(chat, other) == [1, 3, 2, 4, 1, 5, 2]
     assert build_input(chat, other, context=8, room=2) == [1, 5, 2]
+
+
+def test_a_special_token_spelled_to_another_tokenizer_stays_text():
+    letters = {letter: number for number, letter in enumerate("<end>ab")}
+    template = "{% for m in messages %}{{ m.content }}<end>{% endfor %}"
+    backend = Tokenizer(models.BPE(letters, []))
+    other = PreTrainedTokenizerFast(
+        tokenizer_object=backend, chat_template=template, eos_token="<end>"
+    )
+    tokens = other.convert_ids_to_tokens(build_input("a<end><end>b", other))
+    assert tokens == [*"a<end><end>b", "<end>"]
