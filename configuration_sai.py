@@ -57,6 +57,10 @@ class SAIConfig(StagedSaving, PreTrainedConfig):
             size = getattr(self, name)
             if not isinstance(size, int) or size < 1:
                 raise ValueError(f"{name} must be a positive whole number, not {size!r}")
+        for name in ("rope_theta", "norm_eps"):
+            value = getattr(self, name)
+            if not isinstance(value, int | float) or not value > 0:
+                raise ValueError(f"{name} must be a positive number, not {value!r}")
         if self.d_model % (2 * self.num_heads):
             raise ValueError(
                 f"d_model ({self.d_model}) must split into num_heads ({self.num_heads}) heads "

@@ -9,7 +9,7 @@ from typing import Any
 from sentencepiece import SentencePieceProcessor
 from transformers import BatchEncoding, PreTrainedTokenizer
 
-from .checkpoint import StagedSaving
+from .checkpoint import StagedSaving, naming_damage
 from .prompt import ROLES, to_utf8
 
 SPECIAL_TOKENS = ("[UNK]", "[BOS]", "[EOS]", "<|im_start|>", "<|im_end|>")
@@ -244,11 +244,12 @@ def _read_sentencepiece(path: str | Path | None, source: str) -> SentencePiecePr
     if path is None:
         raise ValueError(f"{source} has no tokenizer.model")
     model = SentencePieceProcessor()
-    try:
-        model.load_from_serialized_proto(Path(path).read_bytes())
-        first = tuple(model.id_to_piece(list(range(len(SPECIAL_TOKENS)))))
-    except (RuntimeError, IndexError, ValueError) as error:
-        raise ValueError(f"{path} is damaged, or is not a SentencePiece model") from error
+    with naming_damage(Path(path).parent):
+        try:
+            model.load_from_serialized_proto(Path(path).read_bytes())
+            first = tuple(model.id_to_piece(list(range(len(SPECIAL_TOKENS)))))
+        except (RuntimeError, IndexError, ValueError) as error:
+            raise ValueError(f"{path} is damaged, or is not a SentencePiece model") from error
     if first != SPECIAL_TOKENS or not model.is_byte(model.piece_to_id("<0x0A>")):
         raise ValueError(
             f"{path} is not a SAI tokenizer, which has byte pieces and starts with "

@@ -70,6 +70,8 @@ def test_presets_have_the_published_sizes(name, count):
     [
         ({"num_heads": 7}, "num_heads"),
         ({"num_kv_heads": 3}, "num_kv_heads"),
+        ({"rope_theta": 0.0}, "rope_theta"),
+        ({"norm_eps": -1e-6}, "norm_eps"),
         ({"num_layers": 0}, "num_layers"),
         ({"tie_word_embeddings": False}, "tie_word_embeddings"),
     ],
