@@ -6,8 +6,6 @@ from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
-from transformers.utils import logging
-
 from .. import load
 from ..files.output import new_folder
 from .checkpoints import flush, last_checkpoint
@@ -25,7 +23,6 @@ from .trainer import StageTrainer
 
 def run_recipe(recipe: Recipe, out: str | Path, only: Sequence[str] = ()) -> Path:
     """Run, or resume, the recipe's stages (or `only` some). Return the last one's model folder."""
-    logging.disable_progress_bar()
     run = RunFolder(out)
     stages = _choose_stages(recipe, run, only)
     model, tokenizer = first_model(recipe)
