@@ -87,7 +87,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def create(self):
         request = json.loads(self.body)
-        name = f"{request['organization']}/{request['name']}"
+        name = f"{request['organization'] or USER}/{request['name']}"
         self.check_write(name)
         if name in self.server.repositories:
             raise Refusal(409, "Conflict")
