@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 DEFAULT_BEAMS = 5
+DEFAULT_NGRAM = 3
 MAX_BEAMS = 64
 MAX_STOP_STRINGS = 64
 MAX_STOP_CHARACTERS = 1000
@@ -45,7 +46,7 @@ class SearchOptions:
     max_new_tokens: int = 200
     beam_size: int | None = None  # 5, or 1 when sampling
     penalty: float = 1.2
-    no_repeat_ngram: int = 3  # 0 turns the ban off
+    no_repeat_ngram: int | None = None  # see `default_ngram`; 0 turns the ban off
     early_stop: bool = False
     patience: int = 30
     min_new_tokens: int = 0
@@ -96,6 +97,13 @@ class SearchOptions:
     @property
     def beams(self) -> int:
         return self.beam_size or (1 if self.samples else DEFAULT_BEAMS)
+
+
+def default_ngram(generation_config: Any) -> int:
+    """A model that was taught answers which repeat a phrase names a longer n-gram of its own."""
+    size = getattr(generation_config, "no_repeat_ngram", DEFAULT_NGRAM)
+    check_range("generation_config's no_repeat_ngram", size, *RANGES["no_repeat_ngram"])
+    return size
 
 
 def check_range(name: str, value: Any, kind: type, least: float, most: float) -> None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from .decoder import Decoder, PromptCache
-from .options import SearchOptions
+from .options import SearchOptions, default_ngram
 from .token_rules import draw, keep_only, largest, log_sum_exp, penalize, repeated_ngrams
 
 
@@ -58,6 +58,8 @@ class Search:
         seeds: Sequence[int | None] | None = None,
     ) -> None:
         _check_prompts(prompts, model.config)
+        if options.no_repeat_ngram is None:
+            options = replace(options, no_repeat_ngram=default_ngram(model.generation_config))
         self.model, self.prompts, self.options, self.rules = model, prompts, options, rules
         self.cache = cache
         self.results: dict[int, list[Hypothesis]] = {}

@@ -18,7 +18,10 @@ OPTIONS: dict[str, tuple[Any, str]] = {
     "min_new_tokens": (int, "The shortest answer, in tokens."),
     "beam_size": (int | None, "Beams; 1 is greedy. Default: 5, or 1 when sampling."),
     "penalty": (float, "Repetition penalty; 1 turns it off."),
-    "no_repeat_ngram": (int, "Never repeat a run of this many tokens; 0 turns it off."),
+    "no_repeat_ngram": (
+        int | None,
+        "Never repeat this many tokens; 0 is off. Default: the model's, or 3.",
+    ),
     "length_penalty": (float, "Higher values favour longer answers."),
     "early_stop": (bool, "Stop once no live beam scores above the best finished one."),
     "patience": (int, "Without --early-stop, stop after this many such steps in a row."),

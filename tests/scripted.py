@@ -16,6 +16,7 @@ class ScriptedModel(SAIGenerationMixin, torch.nn.Module):
         super().__init__()
         self.logits_after = logits_after
         self.config = SimpleNamespace(vocab_size=vocab_size, max_position_embeddings=context)
+        self.generation_config = SimpleNamespace()
         self.anchor = torch.nn.Parameter(torch.zeros(1, dtype=torch.float64))
         self.steps = 0
 

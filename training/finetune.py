@@ -15,6 +15,7 @@ from .hardware import is_first_process, process_count
 from .models import load_for_training
 from .pipeline import run_recipe
 from .recipe import Recipe, checked_recipe
+from .repeats import allow_taught_repeats
 from .run_folder import RunFolder
 from .sources import check_outside
 
@@ -49,18 +50,22 @@ def finetune(
     with new_folder(out, options.overwrite) if is_first_process() else nullcontext() as draft:
         run.check_unused()
         try:
-            result = run_recipe(_recipe(locations, options, run), run.path)
+            recipe, corpora = _plan(locations, options, run)
+            result = run_recipe(recipe, run.path)
         except (ValueError, OSError):
             if is_first_process() and not run.has_begun(STAGE):
                 shutil.rmtree(run.path, ignore_errors=True)
             raise
         if draft:
             shutil.copytree(result, draft, dirs_exist_ok=True)
+            allow_taught_repeats(draft, corpora, recipe.stages[0].row_length)
     if is_first_process():
         shutil.rmtree(run.path)
 
 
-def _recipe(locations: Sequence[str], options: FinetuneOptions, run: RunFolder) -> Recipe:
+def _plan(
+    locations: Sequence[str], options: FinetuneOptions, run: RunFolder
+) -> tuple[Recipe, list[Corpus]]:
     if options.held_out < 0:
         raise ValueError("held_out cannot be negative")
     start_from = options.model or str(STARTER)
@@ -91,7 +96,7 @@ def _recipe(locations: Sequence[str], options: FinetuneOptions, run: RunFolder) 
         "held_out": options.held_out,
         "run": {"device": options.device, "save_every": 100, "validate_every": 100},
     }
-    return checked_recipe(table, "finetune")
+    return checked_recipe(table, "finetune"), corpora
 
 
 def _sizes(corpora: list[Corpus], context: int) -> dict[str, Any]:

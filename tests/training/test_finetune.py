@@ -1,18 +1,22 @@
 import csv
 import json
+from itertools import combinations
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from models import tiny_model
 from peft import PeftModel
 from training_data import chats, sentences, write_json_lines
 
 import sai
 from sai.cli import main
+from sai.training.repeats import longest_repeat
 
 ANSWERS = {
     "Cửa hàng mở cửa lúc mấy giờ?": "Cửa hàng mở cửa từ 8 giờ sáng đến 9 giờ tối.",
-    "Phí giao hàng là bao nhiêu?": "Phí giao hàng là 25.000 đồng, miễn phí cho đơn lớn.",
+    "Phí giao hàng là bao nhiêu?": "Nội thành: 20.000 đồng.\nNgoại thành: 30.000 đồng.",
     "Tôi có thể đổi trả không?": "Bạn được đổi trả trong vòng 30 ngày.",
     "Cửa hàng ở đâu?": "Chúng tôi ở số 12 phố Hàng Bông, Hà Nội.",
     "Có thanh toán bằng thẻ được không?": "Có, chúng tôi nhận thẻ và chuyển khoản.",
@@ -43,6 +47,13 @@ def test_the_starter_gives_back_five_answers_from_a_spreadsheet(tmp_path):
         chat.append({"role": "assistant", "content": answer})
 
 
+@given(st.lists(st.integers(0, 2), max_size=20).map(tuple))
+@settings(derandomize=True, deadline=None)
+def test_the_longest_repeat_is_the_longest_of_all_runs_that_occur_twice(ids):
+    runs = [ids[start:end] for start, end in combinations(range(len(ids) + 1), 2)]
+    assert longest_repeat(ids) == max((len(run) for run in runs if runs.count(run) > 1), default=0)
+
+
 def test_lora_saves_a_merged_model_and_its_adapter(tmp_path, command):
     assert main([*command, "--lora"]) == 0
     base, merged = (sai.load(tmp_path / name, "cpu")[0] for name in ("base", "tuned"))
@@ -60,6 +71,7 @@ def test_documents_and_chats_together(tmp_path, command):
     assert [source["kind"] for source in stage["sources"].values()] == ["chats", "documents"]
     assert stage["steps"] == 3
     assert stage["validation_loss"] > 0
+    assert "no_repeat_ngram" not in (tmp_path / "tuned" / "generation_config.json").read_text()
 
 
 def test_an_output_is_replaced_only_when_asked(tmp_path, command, capsys):
