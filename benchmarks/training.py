@@ -3,8 +3,7 @@
     python benchmarks/training.py speed DATA     the time to reach the same validation loss
     python benchmarks/training.py memory DATA    the peak memory of a step of the 35M shape
 
-Both sides get the same shape, rows and batch. Each run has a process of its own and one thread,
-and its time is that process's CPU time: the wall time of an idle core.
+Both sides get the same shape, rows and batch. Each run has a process of its own and one thread.
 """
 
 import argparse
@@ -22,8 +21,8 @@ import transformers
 
 import sai
 from sai.training.corpus import Corpus
-from sai.training.hardware import training_arguments
-from sai.training.models import first_model
+from sai.training.hardware import choose_precision, training_arguments
+from sai.training.models import first_model, prepare_for_stage
 from sai.training.recipe import Recipe, RunOptions, Stage, read_recipe
 from sai.training.rows import collate, count_targets, training_rows, validation_rows
 from sai.training.trainer import StageTrainer
@@ -54,10 +53,10 @@ class Result:
 
 class StepClock(transformers.TrainerCallback):
     def on_train_begin(self, *args, **kwargs):
-        self.times = [time.process_time()]
+        self.times = [time.perf_counter()]
 
     def on_step_end(self, args, state, control, **kwargs):
-        self.times.append(time.process_time())
+        self.times.append(time.perf_counter())
         control.should_save = False
 
 
@@ -118,10 +117,9 @@ def measure(run, corpus_folder):
     before = peak_megabytes()
     with tempfile.TemporaryDirectory() as folder:
         if run.side == "SAI":
-            options = RunOptions(device="cpu", precision=run.precision)
+            options = RunOptions("cpu", run.precision, activation_checkpointing=run.checkpointing)
             arguments = training_arguments(stage, run.steps, options, 0, Path(folder), False)
-            model = first_model(recipe)[0]
-            model.gradient_checkpointing = run.checkpointing
+            model = prepare_for_stage(first_model(recipe)[0], stage, options, 0)
             trainer = StageTrainer(model, arguments, stage, rows, held_out)
         else:
             trainer = llama_trainer(config, run, rows, folder)
@@ -148,11 +146,19 @@ def in_new_process(run, corpus):
     return result
 
 
+def tuned(run, corpus):
+    """Halve or double the rate until the best has a worse one on each side."""
+    results, best = {}, run.rate
+    while untried := [rate for rate in (best, best / 2, best * 2) if rate not in results]:
+        results[untried[0]] = in_new_process(replace(run, rate=untried[0]), corpus)
+        best = min(results, key=lambda rate: results[rate].loss)
+    return results[best]
+
+
 def speed(corpus, arguments):
-    llama = Run("Llama", "starter", 128, arguments.steps, 0, arguments.llama_precision, 16_384)
-    results = [in_new_process(replace(llama, rate=rate), corpus) for rate in arguments.rates]
-    best = min(results, key=lambda result: result.loss)
-    for share in (0.5, 0.65, 0.8, 1.0):  # each a whole run, with its own decay
+    llama = Run("Llama", "starter", 256, arguments.steps, 2e-3, arguments.llama_precision, 32_768)
+    best = tuned(llama, corpus)
+    for share in (0.3, 0.4, 0.5, 0.65, 0.8, 1.0):  # each a whole run, with its own decay
         steps = round(share * arguments.steps)
         ours = replace(llama, side="SAI", steps=steps, rate=SAI_RATE, precision="auto")
         if (result := in_new_process(ours, corpus)).loss <= best.loss:
@@ -177,9 +183,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("benchmark", choices=["speed", "memory"])
     parser.add_argument("data", help="documents, in any format that `sai train` reads")
-    parser.add_argument("--steps", type=int, default=100, help="Llama's, of 2,048 tokens each")
-    parser.add_argument("--rates", type=float, nargs="+", default=[1e-3, 2e-3, 4e-3])
-    parser.add_argument("--llama-precision", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument("--steps", type=int, default=250, help="Llama's, of 2,048 tokens each")
+    ours = choose_precision(RunOptions("cpu"))
+    parser.add_argument("--llama-precision", choices=["fp32", "bf16"], default=ours)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
         tokenizer = sai.SAITokenizer.from_pretrained(sai.STARTER)
