@@ -50,10 +50,10 @@ class StageTrainer(Trainer):
         return self.lr_scheduler
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
-        """A tied head is saved once, under the embedding's name, so it is not missing."""
-        tied = getattr(self.model, "all_tied_weights_keys", {})
-        missing = [key for key in load_result.missing_keys if key not in tied]
-        super()._issue_warnings_after_load(load_result._replace(missing_keys=missing))
+        """Trainer would only warn, and go on with the weights that the stage began with."""
+        tied = getattr(self.model, "all_tied_weights_keys", {})  # saved once, as the embedding
+        if missing := [key for key in load_result.missing_keys if key not in tied]:
+            raise ValueError(f"the checkpoint in {self.args.output_dir} lacks {missing[0]}")
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         try:

@@ -12,7 +12,7 @@ import pytest
 import torch
 from filelock import FileLock
 from hub_stand_in import Repository, hub  # noqa: F401
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from training_data import sentences, write_json_lines, write_run
 
 import sai
@@ -250,7 +250,7 @@ def test_a_full_disk_is_named_and_the_run_resumes(tmp_path, unbroken, capsys):
     torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
 
 
-def test_resuming_runs_no_code_from_a_checkpoint(tmp_path, monkeypatch):
+def test_a_tampered_checkpoint_is_refused_and_runs_no_code(tmp_path, monkeypatch, capsys):
     class Marker:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
@@ -269,3 +269,8 @@ def test_resuming_runs_no_code_from_a_checkpoint(tmp_path, monkeypatch):
         assert main(write_run(tmp_path)) != 0
         assert not (tmp_path / "ran").exists()
         file.write_bytes(saved)
+    file = last_checkpoint(folder) / "model.safetensors"
+    kept = {name: weight.clone() for name, weight in load_file(file).items() if "down" not in name}
+    save_file(kept, file)
+    assert main(write_run(tmp_path)) == 1
+    assert "lacks blocks.0.ffn.down.weight" in capsys.readouterr().err
