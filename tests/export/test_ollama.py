@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import time
@@ -11,15 +10,15 @@ from http.client import HTTPConnection
 
 import pytest
 from export_texts import CHATS, FORGED_CHAT
+from requirements import require_program
 
 from sai.export.fast_tokenizer import to_fast_tokenizer
 from sai.export.formats import export_gguf
 
-pytestmark = pytest.mark.skipif(not shutil.which("ollama"), reason="ollama is not on PATH")
-
 
 @pytest.fixture
 def port(tmp_path, monkeypatch):
+    require_program("ollama")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{port}")
