@@ -27,7 +27,7 @@ from sai.training.recipe import Recipe, RunOptions, Stage, read_recipe
 from sai.training.rows import collate, count_targets, training_rows, validation_rows
 from sai.training.trainer import StageTrainer
 
-SAI_RATE = 0.01  # that of every shipped recipe
+SAI_DEFAULTS = {"side": "SAI", "precision": "auto", "optimizer": "muon", "rate": 0.01}
 MEMORY_STEPS = 3
 
 
@@ -41,6 +41,7 @@ class Run:
     precision: str
     validation_tokens: int = 0
     checkpointing: bool = False
+    optimizer: str = "adamw"
 
 
 @dataclass(frozen=True)
@@ -105,9 +106,8 @@ def peak_megabytes():
 
 def measure(run, corpus_folder):
     torch.set_num_threads(1)
-    stage = Stage(
-        run.side, ["text"], run.row_length, 2048, run.rate, run.steps, warmup_steps=run.steps // 20
-    )
+    stage = Stage(run.side, ["text"], run.row_length, 2048, run.rate, run.steps)
+    stage = replace(stage, warmup_steps=run.steps // 20, optimizer=run.optimizer)
     recipe = Recipe({"text": ""}, (stage,), read_recipe(run.recipe).model)
     corpora = {"text": Corpus(corpus_folder)}
     rows = training_rows(stage, corpora, 0, {})
@@ -121,6 +121,7 @@ def measure(run, corpus_folder):
             arguments = training_arguments(stage, run.steps, options, 0, Path(folder), False)
             model = prepare_for_stage(first_model(recipe)[0], stage, options, 0)
             trainer = StageTrainer(model, arguments, stage, rows, held_out)
+            trainer.remove_callback(trainer.progress)
         else:
             trainer = llama_trainer(config, run, rows, folder)
         trainer.add_callback(clock := StepClock())
@@ -136,9 +137,9 @@ def measure(run, corpus_folder):
 def in_new_process(run, corpus):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         result = pool.submit(measure, run, corpus.folder).result()
-    name = f"{run.side}, {run.precision}{', checkpointing' * run.checkpointing}"
+    name = f"{run.side}, {run.precision}, {run.optimizer}{', checkpointing' * run.checkpointing}"
     print(
-        f"{name:26} rate {run.rate:<7g} {run.steps:4} steps {result.seconds:6.1f} s "
+        f"{name:33} rate {run.rate:<7g} {run.steps:4} steps {result.seconds:6.1f} s "
         f"{result.tokens_a_second:6.0f} tokens/s {result.peak_megabytes:6.0f} MB"
         + (f"  loss {result.loss:.3f}" if run.validation_tokens else ""),
         flush=True,
@@ -156,11 +157,11 @@ def tuned(run, corpus):
 
 
 def speed(corpus, arguments):
-    llama = Run("Llama", "starter", 256, arguments.steps, 2e-3, arguments.llama_precision, 32_768)
+    llama = Run("Llama", "starter", 256, arguments.steps, 5e-4, arguments.llama_precision, 32_768)
     best = tuned(llama, corpus)
     for share in (0.3, 0.4, 0.5, 0.65, 0.8, 1.0):  # each a whole run, with its own decay
         steps = round(share * arguments.steps)
-        ours = replace(llama, side="SAI", steps=steps, rate=SAI_RATE, precision="auto")
+        ours = replace(llama, steps=steps, **SAI_DEFAULTS)
         if (result := in_new_process(ours, corpus)).loss <= best.loss:
             print(f"SAI reached {best.loss:.3f} in {result.seconds / best.seconds:.2f} of the time")
             return
@@ -169,14 +170,10 @@ def speed(corpus, arguments):
 
 def memory(corpus, arguments):
     llama = Run("Llama", "35M", 2048, MEMORY_STEPS, 1e-3, arguments.llama_precision)
-    theirs = in_new_process(llama, corpus)
-    for checkpointing in (False, True):
-        run = replace(llama, side="SAI", rate=SAI_RATE, precision="auto")
-        ours = in_new_process(replace(run, checkpointing=checkpointing), corpus)
-        print(
-            f"  {ours.peak_megabytes / theirs.peak_megabytes:.2f} of the memory, at "
-            f"{ours.tokens_a_second / theirs.tokens_a_second:.2f} times the throughput"
-        )
+    for precision in sorted({"fp32", llama.precision}):  # fp32 is Trainer's default
+        in_new_process(replace(llama, precision=precision), corpus)
+    for change in ({}, {"checkpointing": True}, {"optimizer": "adamw"}):
+        in_new_process(replace(llama, **SAI_DEFAULTS | change), corpus)
 
 
 def main():

@@ -8,9 +8,8 @@ import torch
 from transformers import set_seed
 
 from .. import STARTER, family, load
-from ..GroupedQueryAttention import GroupedQueryAttention
 from ..tokenization_sai import BOS, EOS, IM_END, SAITokenizer
-from .attention import LONGEST_ROW, blockwise_attention
+from .cpu_blocks import suit_to_cpu
 from .hardware import uses_cpu
 from .recipe import Recipe, RunOptions, Stage
 
@@ -66,10 +65,8 @@ def _start_small(model: Any) -> None:
 
 def prepare_for_stage(model: Any, stage: Stage, options: RunOptions, seed: int) -> Any:
     model = model.float()  # updates are too small for 16 bits; mixed precision casts as it goes
-    if uses_cpu(options) and stage.row_length <= LONGEST_ROW:
-        for module in model.modules():
-            if isinstance(module, GroupedQueryAttention):
-                module.attend = blockwise_attention
+    if uses_cpu(options):
+        suit_to_cpu(model, stage.row_length, options)
     if options.activation_checkpointing:
         # Transformers renamed this within the versions that SAI supports.
         enable = getattr(model, "activation_checkpointing_enable", None)
