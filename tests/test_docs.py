@@ -33,6 +33,15 @@ def test_the_python_examples_print_vietnamese(page, monkeypatch, capsys):
         assert VIETNAMESE.search(capsys.readouterr().out)
 
 
+def test_the_library_examples_end_with_a_merged_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scope = {}
+    for code in blocks("docs/libraries.md", "python"):
+        exec(code.replace("path/to/the/clone", sai.STARTER.as_posix()), scope)
+    model, tokenizer = sai.load("merged")
+    assert VIETNAMESE.search(model.generate("Bạn tên gì?", tokenizer, max_new_tokens=20))
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/bat-dau.md"])
 def test_the_commands_that_need_no_files_print_vietnamese(page, capsys):
     lines = "".join(blocks(page, "bash")).splitlines()
