@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from ..files.text import read_lines
 from ..options import MAX_BEAMS
-from .arguments import Device, Int8, Model, load_model
+from .arguments import Device, Int8, Model, load_model, slow_imports
 
 WINDOW_CHARACTERS = 50_000  # restored at once
 
@@ -44,7 +44,8 @@ def accents(
     if not typing:  # report a missing or unreadable file before the model loads
         windows = chain([next(windows, "")], windows)
 
-    from ..accents import Restorer
+    with slow_imports():
+        from ..accents import Restorer
 
     restorer = Restorer(*load_model(model, device, int8), beam_size)
     if typing:

@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 from typer import Option
@@ -18,19 +20,21 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it
 
 
 def load_model(model: str | None, device: str | None, int8: bool = False) -> tuple[Any, Any]:
-    # The imports make a million objects that all stay; collecting among them takes seconds.
-    gc.disable()
-    try:
-        hide_progress_bars()
+    with slow_imports():
         network, tokenizer = load(model, device)
-    finally:
-        gc.freeze()
-        gc.enable()
     return network.quantize("int8") if int8 else network, tokenizer
 
 
-def hide_progress_bars() -> None:
-    """Those of Transformers only: the Hub's own show how a download or an upload is going."""
-    from transformers.utils import logging
+@contextmanager
+def slow_imports() -> Iterator[None]:
+    """Torch and Transformers make a million objects that all stay; sweeping them takes seconds."""
+    gc.disable()
+    try:
+        from transformers.utils import logging
 
-    logging.set_tqdm_hook(lambda _, args, kwargs: logging.EmptyTqdm(*args, **kwargs))
+        # Hide Transformers' bars only: the Hub's show how a download or an upload is going.
+        logging.set_tqdm_hook(lambda _, args, kwargs: logging.EmptyTqdm(*args, **kwargs))
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

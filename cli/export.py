@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .arguments import Model, Overwrite, hide_progress_bars
+from .arguments import Model, Overwrite, slow_imports
 
 
 class Format(str, Enum):
@@ -48,8 +48,8 @@ def export(
         raise ValueError("--precision and a name that ends in .gguf need --format gguf")
     if license_id and kind is not Format.hub:
         raise ValueError("--license goes into the model card, which only --format hub has")
-    hide_progress_bars()
-    from ..export.formats import export_gguf, export_hub, export_llama
+    with slow_imports():
+        from ..export.formats import export_gguf, export_hub, export_llama
 
     if kind is Format.hub:
         export_hub(model, out, overwrite, license_id=license_id)
@@ -78,8 +78,8 @@ def push(
     for folder in (repo_id, Path(repo_id).name):
         if model is None and Path(folder, "config.json").exists():
             raise ValueError(f"without --model this would push the starter; add --model {folder}")
-    hide_progress_bars()
-    from ..export.push import push as push_model
+    with slow_imports():
+        from ..export.push import push as push_model
 
     pushed = push_model(
         repo_id, model, public=public, overwrite=overwrite, dry_run=dry_run, license_id=license_id

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from .arguments import Device, Int8, Model, load_model
+from .arguments import Device, Int8, Model, load_model, slow_imports
 
 
 def serve(
@@ -30,8 +30,9 @@ def serve(
     int8: Int8 = False,
 ) -> None:
     """Serve a model through OpenAI's API, with a chat page."""
-    from ..serving.app import create_app, create_server, listen
-    from ..serving.gate import Access
+    with slow_imports():
+        from ..serving.app import create_app, create_server, listen
+        from ..serving.gate import Access
 
     key = os.environ.get("SAI_API_KEY") if api_key is None else api_key
     access = Access(key, (host, *(allow_host or ())), tuple(allow_origin or ()))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .arguments import Device, Int8, Model, Overwrite, hide_progress_bars, load_model
+from .arguments import Device, Int8, Model, Overwrite, load_model, slow_imports
 
 
 def _found(data: list[str]) -> list[str]:
@@ -36,7 +36,8 @@ def tokenizer(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a tokenizer in SAI's format."""
-    from ..training.tokenizer import train_tokenizer
+    with slow_imports():
+        from ..training.tokenizer import train_tokenizer
 
     train_tokenizer(data, out, vocab_size, sample_lines, overwrite)
     print(out)
@@ -58,12 +59,11 @@ def train(
     """Run a recipe: pretraining, continued pretraining and fine-tuning, or some of them."""
     from ..training.recipe import read_recipe
 
-    checked = read_recipe(recipe, data or [], model, tokenizer)  # before the slow imports
+    checked = read_recipe(recipe, data or [], model, tokenizer)
+    with slow_imports():
+        from ..training.hardware import is_first_process
+        from ..training.pipeline import run_recipe
 
-    from ..training.hardware import is_first_process
-    from ..training.pipeline import run_recipe
-
-    hide_progress_bars()
     result = run_recipe(checked, out, stage or [])
     if is_first_process():
         print(result)
@@ -85,10 +85,10 @@ def finetune(
     overwrite: Overwrite = False,
 ) -> None:
     """Teach a model your questions and answers, or your documents. Resumes if interrupted."""
-    from ..training import finetune as tuning
-    from ..training.hardware import is_first_process
+    with slow_imports():
+        from ..training import finetune as tuning
+        from ..training.hardware import is_first_process
 
-    hide_progress_bars()
     settings = (model, lora, max_steps, learning_rate, held_out, device, overwrite)
     tuning.finetune(data, out, tuning.FinetuneOptions(*settings))
     if is_first_process():
@@ -106,7 +106,8 @@ def evaluate(
     int8: Int8 = False,
 ) -> None:
     """Measure loss, perplexity and bits per byte. For benchmarks, use lm-eval."""
-    from ..training import evaluation
+    with slow_imports():
+        from ..training import evaluation
 
     scores = asdict(evaluation.evaluate(*load_model(model, device, int8), data, window))
     if as_json:
