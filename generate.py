@@ -155,7 +155,7 @@ class TextSearch(Search):
         rules = Rules(
             stop_ids=stop_ids,
             never_ids=never_ids,
-            exempt=_numbers_and_bytes(tokenizer),
+            exempt=numbers_and_bytes(tokenizer),
             allowed=(lambda _, ids: allowed(ids)) if allowed else None,
             completes_stop=stop_detector(tokenizer, self.stops),
         )
@@ -244,7 +244,7 @@ def _special_ids(model: Any, tokenizer: Any) -> tuple[list[int], list[int]]:
     return [token for token in (*stop_ids, tokenizer.eos_token_id) if token is not None], []
 
 
-def _numbers_and_bytes(tokenizer: Any) -> Callable[[np.ndarray], np.ndarray]:
+def numbers_and_bytes(tokenizer: Any) -> Callable[[np.ndarray], np.ndarray]:
     """Years share digits and emoji share bytes, so these pieces must be free to repeat."""
 
     @cache

@@ -42,6 +42,7 @@ class Run:
     validation_tokens: int = 0
     checkpointing: bool = False
     optimizer: str = "adamw"
+    passes: int = 1  # of 2,048 tokens each, in a step
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ def llama_trainer(config, run, rows, folder):
         lr_scheduler_kwargs={"num_decay_steps": run.steps // 2, "decay_type": "linear"},
         optim="adamw_torch_fused",
         per_device_train_batch_size=2048 // run.row_length,
+        gradient_accumulation_steps=run.passes,
         train_sampling_strategy="sequential",
         remove_unused_columns=False,
         use_cpu=True,
@@ -106,7 +108,7 @@ def peak_megabytes():
 
 def measure(run, corpus_folder):
     torch.set_num_threads(1)
-    stage = Stage(run.side, ["text"], run.row_length, 2048, run.rate, run.steps)
+    stage = Stage(run.side, ["text"], run.row_length, 2048 * run.passes, run.rate, run.steps)
     stage = replace(stage, warmup_steps=run.steps // 20, optimizer=run.optimizer)
     recipe = Recipe({"text": ""}, (stage,), read_recipe(run.recipe).model)
     corpora = {"text": Corpus(corpus_folder)}
@@ -117,7 +119,8 @@ def measure(run, corpus_folder):
     before = peak_megabytes()
     with tempfile.TemporaryDirectory() as folder:
         if run.side == "SAI":
-            options = RunOptions("cpu", run.precision, activation_checkpointing=run.checkpointing)
+            options = RunOptions("cpu", run.precision, micro_batch_tokens=2048)
+            options = replace(options, activation_checkpointing=run.checkpointing)
             arguments = training_arguments(stage, run.steps, options, 0, Path(folder), False)
             model = prepare_for_stage(first_model(recipe)[0], stage, options, 0)
             trainer = StageTrainer(model, arguments, stage, rows, held_out)
@@ -128,7 +131,7 @@ def measure(run, corpus_folder):
         trainer.train()
     return Result(
         seconds=clock.times[-1] - clock.times[0],
-        tokens_a_second=(run.steps - 1) * 2048 / (clock.times[-1] - clock.times[1]),
+        tokens_a_second=(run.steps - 1) * stage.batch_tokens / (clock.times[-1] - clock.times[1]),
         peak_megabytes=peak_megabytes() - before,
         loss=validation_loss(trainer.model, held_out),
     )
@@ -139,8 +142,9 @@ def in_new_process(run, corpus):
         result = pool.submit(measure, run, corpus.folder).result()
     name = f"{run.side}, {run.precision}, {run.optimizer}{', checkpointing' * run.checkpointing}"
     print(
-        f"{name:33} rate {run.rate:<7g} {run.steps:4} steps {result.seconds:6.1f} s "
-        f"{result.tokens_a_second:6.0f} tokens/s {result.peak_megabytes:6.0f} MB"
+        f"{name:33} rate {run.rate:<7g} {run.steps:4} steps of {run.passes:2} passes "
+        f"{result.seconds:6.1f} s {result.tokens_a_second:6.0f} tokens/s "
+        f"{result.peak_megabytes:6.0f} MB"
         + (f"  loss {result.loss:.3f}" if run.validation_tokens else ""),
         flush=True,
     )
@@ -174,6 +178,8 @@ def memory(corpus, arguments):
         in_new_process(replace(llama, precision=precision), corpus)
     for change in ({}, {"checkpointing": True}, {"optimizer": "adamw"}):
         in_new_process(replace(llama, **SAI_DEFAULTS | change), corpus)
+    for side in ({}, SAI_DEFAULTS):  # the smallest step of the 35M recipe
+        in_new_process(replace(llama, steps=2, passes=16, **side), corpus)
 
 
 def main():

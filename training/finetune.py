@@ -58,7 +58,7 @@ def finetune(
             raise
         if draft:
             shutil.copytree(result, draft, dirs_exist_ok=True)
-            allow_taught_repeats(draft, corpora, recipe.stages[0].row_length)
+            allow_taught_repeats(draft, corpora)
     if is_first_process():
         shutil.rmtree(run.path)
 

@@ -17,7 +17,7 @@ from .recipe import Recipe, Stage
 from .report import describe_stage, write_report
 from .rows import Mixture, training_rows, validation_rows
 from .run_folder import RunFolder, stage_identity, start_identity
-from .sources import find_files
+from .sources import check_outside, find_files
 from .trainer import StageTrainer
 
 
@@ -27,6 +27,7 @@ def run_recipe(recipe: Recipe, out: str | Path, only: Sequence[str] = ()) -> Pat
     stages = _choose_stages(recipe, run, only)
     model, tokenizer = first_model(recipe)
     _check_before_starting(recipe, stages, model.config.max_position_embeddings)
+    check_outside([recipe.data[name] for stage in stages for name in stage.mix], out)
     run.check_unused()
     with run.claim() if is_first_process() else nullcontext():
         start = start_identity(recipe, model, tokenizer)

@@ -78,10 +78,17 @@ def is_hub_dataset(location: str, folder: Path = Path()) -> bool:
 
 
 def check_outside(locations: Sequence[str], out: str | Path) -> None:
-    """An output replaces its whole folder, which therefore must not hold the data."""
-    for file in itertools.chain.from_iterable(map(find_files, locations)):
-        if file.resolve().is_relative_to(Path(out).expanduser().resolve()):
-            raise ValueError(f"{out} holds the data {file}; choose another folder for the output")
+    """An output would replace the data that it holds, or be read as data by a folder around it."""
+    target = Path(out).expanduser().resolve()
+    for location in locations:
+        for file in find_files(location):
+            if file.resolve().is_relative_to(target):
+                raise ValueError(f"{out} holds the data {file}; choose another output folder")
+        if Path(location).expanduser().resolve() in target.parents:
+            raise ValueError(
+                f"{out} is inside the data folder {location}; choose another output folder, or "
+                "name the data's files"
+            )
 
 
 def _all_files(location: str) -> list[Path]:

@@ -1,18 +1,19 @@
 import csv
 import json
-from itertools import combinations
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from models import tiny_model
+from oracle import is_banned
 from peft import PeftModel
 from training_data import chats, sentences, write_json_lines
+from transformers import GenerationConfig
 
 import sai
 from sai.cli import main
-from sai.training.repeats import longest_repeat
+from sai.training.repeats import harmless_ngram
 
 ANSWERS = {
     "Cửa hàng mở cửa lúc mấy giờ?": "Cửa hàng mở cửa từ 8 giờ sáng đến 9 giờ tối.",
@@ -47,11 +48,33 @@ def test_the_starter_gives_back_five_answers_from_a_spreadsheet(tmp_path):
         chat.append({"role": "assistant", "content": answer})
 
 
-@given(st.lists(st.integers(0, 2), max_size=20).map(tuple))
+@given(st.lists(st.integers(0, 2), min_size=1, max_size=40))
+@example([1] * 20)
 @settings(derandomize=True, deadline=None)
-def test_the_longest_repeat_is_the_longest_of_all_runs_that_occur_twice(ids):
-    runs = [ids[start:end] for start, end in combinations(range(len(ids) + 1), 2)]
-    assert longest_repeat(ids) == max((len(run) for run in runs if runs.count(run) > 1), default=0)
+def test_the_ngram_is_the_least_with_which_the_oracle_bans_nothing(ids):
+    def passes(size):
+        prefixes = (ids[:end] for end in range(1, len(ids) + 1))
+        return not any(is_banned(prefix, size, {0}) for prefix in prefixes)
+
+    assert harmless_ngram([ids], lambda runs: runs == 0) == next(filter(passes, range(3, 17)), 0)
+
+
+@pytest.mark.parametrize("inherited", [9, None])
+def test_a_model_that_does_not_recite_gets_the_usual_ban(tmp_path, command, inherited):
+    GenerationConfig(no_repeat_ngram=inherited, _from_model_config=not inherited).save_pretrained(
+        tmp_path / "base"
+    )
+    assert main(command) == 0
+    assert sai.load(tmp_path / "tuned")[0].generation_config.no_repeat_ngram == 3
+
+
+def test_an_output_inside_a_data_folder_is_refused_at_once(tmp_path, capsys):
+    write_json_lines(tmp_path / "a.jsonl", [{"text": "a"}])
+    recipe = ["train", "35M", "--stage", "pretrain", "--data", f"text={tmp_path}"]
+    for words in (["finetune", str(tmp_path)], recipe):
+        assert main([*words, "--out", str(tmp_path / "out")]) == 1
+        assert "inside the data folder" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["a.jsonl"]
 
 
 def test_lora_saves_a_merged_model_and_its_adapter(tmp_path, command):
@@ -71,7 +94,6 @@ def test_documents_and_chats_together(tmp_path, command):
     assert [source["kind"] for source in stage["sources"].values()] == ["chats", "documents"]
     assert stage["steps"] == 3
     assert stage["validation_loss"] > 0
-    assert "no_repeat_ngram" not in (tmp_path / "tuned" / "generation_config.json").read_text()
 
 
 def test_an_output_is_replaced_only_when_asked(tmp_path, command, capsys):
