@@ -117,11 +117,9 @@ def test_steps_grow_linearly_and_huge_words_cost_none(tiny):
     assert steps("toi " + "x." * 200_000 + "vn " + "中" * 200_000 + " " * 200_000) < 30
 
 
-def test_the_starter_restores_most_words_of_plain_sentences():
+def test_the_starter_restores_plain_sentences():
     sentences = ["Hà Nội là thủ đô của Việt Nam.", "DÂN SỐ của thành phố này là 5.000 người"]
-    restored = restore_accents(map(strip_accents, sentences))
-    pairs = zip(" ".join(restored).split(), " ".join(sentences).split(), strict=True)
-    assert sum(found != meant for found, meant in pairs) <= 2
+    assert restore_accents(map(strip_accents, sentences)) == sentences
 
 
 @pytest.mark.parametrize(
