@@ -8,6 +8,7 @@ import torch
 from transformers import set_seed
 
 from .. import STARTER, family, load
+from ..prompt import is_sai
 from ..tokenization_sai import BOS, EOS, IM_END, SAITokenizer
 from .cpu_blocks import suit_to_cpu
 from .hardware import uses_cpu
@@ -35,7 +36,7 @@ def new_config(recipe: Recipe, tokenizer: Any) -> Any:
 
 def load_for_training(source: str | Path) -> tuple[Any, Any]:
     model, tokenizer = load(source, "cpu")
-    if not hasattr(tokenizer, "encode_chat"):
+    if not is_sai(tokenizer):
         raise ValueError(f"training needs a SAI tokenizer, and {source} has another")
     return model, tokenizer
 
