@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
+from .decoder_kv_buffer import LayerCache
 from .GroupedQueryAttention import GroupedQueryAttention
-from .kv_buffer import LayerCache
 from .RotaryPositionalEmbedding import Rotation
 from .SwiGLU import SwiGLU
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .kv_buffer import LayerCache
+from .decoder_kv_buffer import LayerCache
 from .RotaryPositionalEmbedding import Rotation, rotate
 
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from .decoder_kv_buffer import KVBuffer, Window
 from .DecoderBlock import DecoderBlock
-from .kv_buffer import KVBuffer, Window
 from .RotaryPositionalEmbedding import RotaryPositionalEmbedding
 
 

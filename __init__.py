@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .configuration_sai import SAIConfig as SAIConfig
-    from .decoder import PromptCache as PromptCache
+    from .decoder_prompt_cache import PromptCache as PromptCache
     from .modeling_sai import SAIForCausalLM as SAIForCausalLM
     from .tokenization_sai import SAITokenizer as SAITokenizer
 
@@ -15,7 +15,7 @@ STARTER = Path(__file__).resolve().parent
 
 # Imported on first use: torch takes seconds, and `sai --help` needs none of it.
 _MODULE_OF = {
-    "PromptCache": ".decoder",
+    "PromptCache": ".decoder_prompt_cache",
     "SAIConfig": ".configuration_sai",
     "SAIForCausalLM": ".modeling_sai",
     "SAITokenizer": ".tokenization_sai",
@@ -47,13 +47,13 @@ def load(model: str | Path | None = None, device: str | None = None) -> tuple[An
 
     The checkpoint's own code never runs. `device` defaults to a GPU if there is one.
     """
-    from .checkpoint import check_tokenizer, naming_damage
+    from .checkpoint import check_tokenizer, explain_load_errors
 
     source = _locate(STARTER if model is None else model)
     settings = _read_config(source)
     _, model_class = family(str(settings.get("model_type")))
     target = _choose_device(device)
-    with naming_damage(source):
+    with explain_load_errors(source):
         tokenizer = _load_tokenizer(source)
     # Given no dtype, Transformers would open the weights to find one, even if they are a pickle.
     dtype = settings.get("dtype") or settings.get("torch_dtype") or "float32"

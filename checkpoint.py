@@ -51,7 +51,7 @@ class StrictCheckpoint(StagedSaving):
         # Transformers would otherwise fetch kernels from the Hub, even one that config.json names.
         options = {"use_kernels": False, "attn_implementation": None, **kwargs}
         options["use_safetensors"] = True
-        with naming_damage(pretrained_model_name_or_path):
+        with explain_load_errors(pretrained_model_name_or_path):
             return super().from_pretrained(pretrained_model_name_or_path, *args, **options)  # type: ignore[misc]
 
     @classmethod
@@ -97,7 +97,7 @@ def read_settings(file: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def naming_damage(source: Any) -> Iterator[None]:
+def explain_load_errors(source: Any) -> Iterator[None]:
     """If loading fails, look for the damaged file, which the libraries' errors do not name."""
     try:
         yield

@@ -31,8 +31,8 @@ from .cpu_kernels import (
     swiglu,
 )
 from .cpu_native import Call, Operand, Program, Unsupported
-from .kv_buffer import store as store_operator
-from .quantize import int8_embedding, int8_linear
+from .decoder_kv_buffer import store as store_operator
+from .operators_int8 import int8_embedding, int8_linear
 from .RotaryPositionalEmbedding import rotate as rotate_operator
 from .RotaryPositionalEmbedding import rotation_at as rotation_operator
 from .SwiGLU import swiglu as swiglu_operator

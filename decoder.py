@@ -1,69 +1,23 @@
 """Feed a batch of prompts and their beams through a network: token ids in, logits out."""
 
-import logging
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
-from .kv_buffer import KVBuffer, Placement, Window
-from .operators import PLAIN_TENSORS, PlainDecoding
-from .quantize import Int8Matrix
+from .decoder_kv_buffer import KVBuffer
+from .decoder_prompt_cache import PromptCache
+from .decoder_runner import choose_runner
+from .protocols import Network
 
 PREFILL_TOKENS = 320  # in one pass: enough to keep the cores busy, few enough to stay in cache
 SHORTEST_STRETCH = 16
 SPARE_SLOTS = 256  # when the buffer grows
-CHECKPOINTING_HOOK = "make_inputs_require_grads"  # training leaves it on the embedding
-
-Pass = Callable[[Tensor, Window], Tensor | None]  # a network's `prefill` or `decode_step`
-
-
-class PromptCache:
-    """Remembers a prompt's keys and values, so that the next turn of a chat starts from them.
-
-    It serves one call at a time.
-    """
-
-    def __init__(self) -> None:
-        self._ids: Sequence[int] = []
-        self._parts: list[Tensor] = []
-        self._weights: list[Any] = []
-
-    def restore(self, model: nn.Module, ids: Sequence[int], buffer: KVBuffer) -> int:
-        """Copy in the longest remembered start of `ids`, and return its length."""
-        if self._weights != _weight_versions(model):
-            return 0
-        differences = (i for i, (a, b) in enumerate(zip(ids, self._ids, strict=False)) if a != b)
-        shared = next(differences, min(len(ids), len(self._ids)))
-        for part, remembered in zip(buffer.parts, self._parts, strict=True):
-            part[:, :, :shared] = remembered[:, :, :shared]
-        return shared
-
-    def agrees(self, buffer: KVBuffer, slot: int) -> bool:
-        """Whether a slot that was computed again holds what is remembered, but for rounding."""
-        for part, remembered in zip(buffer.parts, self._parts, strict=True):
-            if part.is_floating_point():
-                new, old = part[0, :, slot].float(), remembered[0, :, slot].float()
-                if (new - old).norm() > max(1e-5, 4 * torch.finfo(part.dtype).eps) * old.norm():
-                    return False
-        return True
-
-    def remember(self, model: nn.Module, ids: Sequence[int], buffer: KVBuffer) -> None:
-        self._ids, self._parts, self._weights = ids, buffer.parts, _weight_versions(model)
-
-
-def _weight_versions(model: nn.Module) -> list[Any]:
-    return [
-        (p.data_ptr(), p.shape, 0 if p.is_inference() else p._version) for p in model.parameters()
-    ]
 
 
 class Decoder:
-    """One call's decoding state. `model` offers `init_cache`, `prefill` and `decode_step`.
+    """One call's decoding state.
 
     Call `start`, then `step` for each further token, then `close`. The logits, [prompts, beams,
     vocab], may be changed in place and last until the next call. Long prompts should come first.
@@ -72,17 +26,18 @@ class Decoder:
     """
 
     def __init__(
-        self, model: Any, prompts: Sequence[Sequence[int]] = (), beams: int = 1, new_tokens: int = 1
+        self,
+        model: Network,
+        prompts: Sequence[Sequence[int]] = (),
+        beams: int = 1,
+        new_tokens: int = 1,
     ) -> None:
         self.model, self.prompts = model, prompts
-        dtype, self._tape_class = _choose_operators(model)
+        # As prompts come and go, the batch returns to the same few shapes.
+        self.runner = choose_runner(model, keeps_replays=not prompts)
         slots = max(map(len, prompts), default=0) + beams * (new_tokens - 1)
         with torch.inference_mode():
-            self.buffer: KVBuffer = model.init_cache(len(prompts), slots, dtype)
-        self._threads = torch.get_num_threads()
-        self._pool = ThreadPoolExecutor(max(1, self._threads - 1), "sai-kernels")
-        self._replay: Replay | None = None
-        self._earlier_replays: dict[tuple[int, ...], Replay] = {}
+            self.buffer: KVBuffer = model.init_cache(len(prompts), slots, self.runner.cache_dtype)
 
     @torch.inference_mode()
     def start(self, cache: PromptCache | None = None) -> np.ndarray:
@@ -110,7 +65,7 @@ class Decoder:
         if (slots := self.buffer.visible.shape[2] + tokens.shape[1]) > self.buffer.capacity:
             self._grow(len(self.buffer.parts[0]), slots)
         placement = self.buffer.place_beams(parents)
-        logits = self._run(self.model.decode_step, tokens, placement)
+        logits = self.runner.decode_step(self.buffer, tokens, placement)
         if waiting is not None:
             self.buffer.visible[(*np.nonzero(waiting), placement.slots[waiting])] = False
         return logits
@@ -135,13 +90,10 @@ class Decoder:
         return order
 
     def close(self) -> None:
-        self._drop_replay()
-        self._pool.shutdown()
+        self.runner.close()
 
     @torch.inference_mode()
     def _grow(self, prompts: int, slots: int) -> None:
-        self._drop_replay()
-        self._earlier_replays.clear()  # they point into the old buffer
         old, dtype = self.buffer, self.buffer.parts[0].dtype
         self.buffer = self.model.init_cache(prompts, slots * 5 // 4 + SPARE_SLOTS, dtype)
         self.buffer.adopt(old)
@@ -164,104 +116,5 @@ class Decoder:
             useful = max(SHORTEST_STRETCH, lengths[unread].min() - start)  # the rest is padding
             stop = min(start + min(useful, max(5, PREFILL_TOKENS // count)), lengths.max())
             placement = self.buffer.place_prompts(count, start, stop)
-            self._run(self.model.prefill, tokens[:count, start:stop], placement)
+            self.runner.prefill(self.buffer, tokens[:count, start:stop], placement)
             start = stop
-
-    def _run(self, run: Pass, tokens: np.ndarray, placement: Placement) -> Any:
-        if self._tape_class and not (self._replay and self._replay.fits(run, tokens)):
-            self._record(run, tokens.shape)
-        if self._replay:
-            return self._replay(tokens, placement, self._pool, self._threads - 1)
-        with torch.inference_mode():
-            self.buffer.clear_up_to(placement.visible.shape[2])
-            ids, *places = map(self.buffer.to_device, (tokens, *placement))
-            window = self.buffer.window(*places)
-            with PlainDecoding():
-                logits = run(ids, window)
-            return None if logits is None else logits.float().cpu().numpy()
-
-    def _record(self, run: Pass, shape: tuple[int, ...]) -> None:
-        from .cpu_native import Unsupported
-
-        self._drop_replay()
-        try:
-            self._replay = self._earlier_replays.get(shape) or Replay(
-                self._tape_class, run, shape, self.buffer, self._threads
-            )
-            if not self.prompts:  # as they come and go, the batch keeps to the same few sizes
-                self._earlier_replays[shape] = self._replay
-        except Unsupported as error:
-            logging.getLogger(__name__).info("decoding with torch: no kernel for %s", error)
-            self._tape_class = None
-
-    def _drop_replay(self) -> None:
-        if self._replay:
-            self._replay.program.dismiss()
-            self._replay = None
-
-
-class Replay:
-    """One pass over tokens of a fixed shape, recorded as kernel calls."""
-
-    @torch.inference_mode()
-    def __init__(
-        self, tape_class: Any, run: Pass, shape: tuple[int, ...], buffer: KVBuffer, threads: int
-    ) -> None:
-        self.run = run
-        self.tokens, self.positions, self.slots = (np.zeros(shape, np.int64) for _ in range(3))
-        self.visible = np.zeros((*shape, buffer.capacity), bool)
-        tokens, *places = map(
-            torch.from_numpy, (self.tokens, self.positions, self.slots, self.visible)
-        )
-        window = buffer.window(*places)
-        self.tape = tape_class([tokens, *places, *buffer.parts], threads)
-        self.program, logits = self.tape.record(lambda: run(tokens, window))
-        self.logits = None if logits is None else logits.numpy()
-
-    def fits(self, run: Pass, tokens: np.ndarray) -> bool:
-        return run == self.run and tokens.shape == self.tokens.shape
-
-    def __call__(self, tokens: np.ndarray, placement: Placement, pool: Any, helpers: int) -> Any:
-        self.tokens[:], self.positions[:], self.slots[:] = tokens, *placement[:2]
-        in_use = placement.visible.shape[2]
-        self.visible[:, :, :in_use], self.visible[:, :, in_use:] = placement.visible, False
-        self.program.run(pool, helpers)
-        return self.logits
-
-
-def describe_operators(model: nn.Module) -> str:
-    if _choose_operators(model)[1] is None:
-        return "PyTorch"
-    threads = torch.get_num_threads()
-    return f"Numba kernels on {threads} thread{'s' * (threads > 1)}"
-
-
-def _choose_operators(model: nn.Module) -> tuple[torch.dtype, Any]:
-    """The type of the keys and values, and the `Tape` class if the CPU kernels can be used."""
-    parameters = list(model.parameters())
-    devices = sorted({str(parameter.device) for parameter in parameters})
-    if len(devices) > 1 or devices == ["meta"]:
-        raise ValueError(
-            f"the model's weights are on {' and '.join(devices)}, and generating needs them all "
-            "on one real device; load it without device_map and call .to(device)"
-        )
-    dtype = parameters[0].dtype
-    plain = dtype != torch.float64 and all(type(each) in PLAIN_TENSORS for each in parameters)
-    if devices != ["cpu"] or not plain or not all(map(_can_replay, model.modules())):
-        return dtype, None
-    try:
-        from .cpu_simd import HAS_FLOAT16, numba
-        from .cpu_tape import Tape
-    except ImportError:
-        return dtype, None
-    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        return dtype, None
-    quantized = any(isinstance(module, Int8Matrix) for module in model.modules())
-    return torch.float16 if quantized and HAS_FLOAT16 else torch.float32, Tape
-
-
-def _can_replay(module: nn.Module) -> bool:
-    """A replay would skip hooks, which expect every pass; and compiled code cannot be recorded."""
-    hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
-    harmless = all(getattr(hook, "__name__", None) == CHECKPOINTING_HOOK for hook in hooks)
-    return harmless and not module._compiled_call_impl

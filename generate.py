@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from .checkpoint import check_tokenizer
-from .decoder import PromptCache
-from .options import SearchOptions
-from .prompt import Prompt, build_input, is_sai
+from .decoder_prompt_cache import PromptCache
+from .generate_prompt import Prompt, build_input, is_sai
 from .search import Hypothesis, Rules, Search
+from .search_options import SearchOptions
 from .tokenization_sai import BOS, EOS, IM_END, IM_START, UNK
 
 __all__ = ["Alternative", "Answer", "TextSearch", "build_input", "generate", "stream"]

@@ -10,8 +10,8 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from .generate import stop_detector, stops_as_written
-from .options import RANGES, RENAMED, SearchOptions, check_range
 from .search import Rules, Search
+from .search_options import RANGES, RENAMED, SearchOptions, check_range
 
 DEFAULTS = GenerationConfig._get_default_generation_params()
 NEUTRAL = DEFAULTS | {"min_p": 0, "penalty_alpha": 0, "guidance_scale": 1}

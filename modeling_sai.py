@@ -14,8 +14,8 @@ from transformers.utils import can_return_tuple
 
 from .checkpoint import StrictCheckpoint
 from .configuration_sai import SAIConfig
-from .generation_mixin import SAIGenerationMixin
-from .loss import IGNORE, causal_lm_loss
+from .generate_mixin import SAIGenerationMixin
+from .modeling_loss import IGNORE, causal_lm_loss
 from .tokenization_sai import EOS, IM_END
 from .TransformerModel import TransformerModel, visibility
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .decoder import Decoder, PromptCache
-from .options import SearchOptions, default_ngram
-from .token_rules import draw, keep_only, largest, log_sum_exp, penalize, repeated_ngrams
+from .decoder import Decoder
+from .decoder_prompt_cache import PromptCache
+from .search_options import SearchOptions, default_ngram
+from .search_rules import draw, keep_only, largest, log_sum_exp, penalize, repeated_ngrams
 
 
 @dataclass(frozen=True)

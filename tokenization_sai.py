@@ -9,8 +9,8 @@ from typing import Any
 from sentencepiece import SentencePieceProcessor
 from transformers import BatchEncoding, PreTrainedTokenizer
 
-from .checkpoint import StagedSaving, naming_damage
-from .prompt import ROLES, to_utf8
+from .checkpoint import StagedSaving, explain_load_errors
+from .generate_prompt import ROLES, to_utf8
 
 SPECIAL_TOKENS = ("[UNK]", "[BOS]", "[EOS]", "<|im_start|>", "<|im_end|>")
 UNK, BOS, EOS, IM_START, IM_END = range(len(SPECIAL_TOKENS))
@@ -244,7 +244,7 @@ def _read_sentencepiece(path: str | Path | None, source: str) -> SentencePiecePr
     if path is None:
         raise ValueError(f"{source} has no tokenizer.model")
     model = SentencePieceProcessor()
-    with naming_damage(Path(path).parent):
+    with explain_load_errors(Path(path).parent):
         try:
             model.load_from_serialized_proto(Path(path).read_bytes())
             first = tuple(model.id_to_piece(list(range(len(SPECIAL_TOKENS)))))

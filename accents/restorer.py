@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, overload
 from .. import load
 from ..checkpoint import check_tokenizer
 from ..generate import BATCH_BEAMS
-from ..options import MAX_BEAMS, check_range
-from ..prompt import to_utf8
+from ..generate_prompt import to_utf8
+from ..search_options import MAX_BEAMS, check_range
 from .places import Place, Reader
 from .search import search
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..decoder import Decoder
-from ..token_rules import log_sum_exp
+from ..search_rules import log_sum_exp
 from .places import Choices, Tree
 
 WAIT = -1

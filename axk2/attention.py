@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..kv_buffer import LayerCache
+from ..decoder_kv_buffer import LayerCache
 from ..operators import operator
 from ..RotaryPositionalEmbedding import Rotation
 from .indexer import Indexer

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..kv_buffer import KVBuffer, LayerCache
+from ..decoder_kv_buffer import KVBuffer, LayerCache
 from ..operators import operator
 
 

@@ -8,7 +8,7 @@ from torch import nn
 from transformers import AXK2Config, PreTrainedModel, initialization
 
 from ..checkpoint import StrictCheckpoint
-from ..generation_mixin import HUB_ARGUMENTS
+from ..generate_mixin import HUB_ARGUMENTS
 from .experts import Experts
 from .router import Router
 

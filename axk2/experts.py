@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..operators import few_row_linear, operator
-from ..quantize import int8_linear, round_rows
+from ..operators_int8 import int8_linear, round_rows
 from .layers import ACTIVATIONS, Activation, FeedForward
 from .router import Router
 

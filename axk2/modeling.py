@@ -11,8 +11,8 @@ from transformers import AXK2Config
 from transformers.modeling_outputs import MoeCausalLMOutputWithPast, MoeModelOutputWithPast
 from transformers.utils import can_return_tuple
 
-from ..generation_mixin import SAIGenerationMixin
-from ..kv_buffer import Window
+from ..decoder_kv_buffer import Window
+from ..generate_mixin import SAIGenerationMixin
 from ..modeling_sai import loss_and_logits
 from ..TransformerModel import documents
 from .cache import LatentBuffer, key_positions

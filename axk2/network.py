@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..kv_buffer import LayerCache
+from ..decoder_kv_buffer import LayerCache
 from ..RotaryPositionalEmbedding import Rotation
 from .attention import LatentAttention
 from .cache import LatentBuffer

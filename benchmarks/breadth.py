@@ -101,7 +101,7 @@ def plain():
     """The chat workload without Numba."""
     model = random_model("35M")
     llama = to_llama(model)
-    with patch.dict(sys.modules, {"sai.cpu_tape": None}):
+    with patch.dict(sys.modules, {"sai.cpu_runner": None}):
         times = interleaved(
             {"SAI": lambda: seconds(model, CHAT), "Transformers": lambda: seconds(llama, CHAT)}, 5
         )

@@ -15,7 +15,7 @@ import sai
 from sai.decoder import Decoder
 from sai.export.llama import from_llama
 from sai.files.text import read_json_lines
-from sai.token_rules import log_sum_exp
+from sai.search_rules import log_sum_exp
 
 PASSAGES, TOKENS = 32, 256
 

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..files.text import read_lines
-from ..options import MAX_BEAMS
+from ..search_options import MAX_BEAMS
 from .arguments import Device, Int8, Model, load_model, slow_imports
 
 WINDOW_CHARACTERS = 50_000  # restored at once

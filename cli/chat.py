@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from ..files.text import read_lines
-from ..prompt import MAX_MESSAGES, MAX_PROMPT_CHARACTERS, Message
+from ..generate_prompt import MAX_MESSAGES, MAX_PROMPT_CHARACTERS, Message
 from .arguments import Device, Int8, Model, load_model
 from .decoding import System, show, with_decoding_options
 

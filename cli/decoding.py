@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from ..options import SearchOptions
+from ..search_options import SearchOptions
 
 System = Annotated[str | None, Option(help="System text: an instruction before the question.")]
 

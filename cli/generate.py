@@ -12,8 +12,8 @@ from typer import Argument, Option
 
 from ..files.prompts import read_prompts, read_whole_prompt
 from ..files.text import display_name
-from ..options import SearchOptions
-from ..prompt import read_question
+from ..generate_prompt import read_question
+from ..search_options import SearchOptions
 from .arguments import Device, Int8, Model, load_model
 from .decoding import System, show, with_decoding_options
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..prompt import MAX_PROMPT_CHARACTERS, Message, read_question
+from ..generate_prompt import MAX_PROMPT_CHARACTERS, Message, read_question
 from .fields import find_fields, plain_name
 from .tables import read_table
 from .text import display_name, file_kind, parse_json_line, read_lines

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from ..generate import fit_prompt
-from ..options import RANGES, SearchOptions, check_range
+from ..search_options import RANGES, SearchOptions, check_range
 from .engine import MAX_RUNNING_BEAMS, MAX_RUNNING_JOBS
 
 # One request may take half of the engine, so that it never shuts the others out.

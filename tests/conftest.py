@@ -23,5 +23,5 @@ def starter():
 def operators(request, monkeypatch):
     """Run a test on the CPU kernels, and again as if Numba were not installed."""
     if request.param == "torch":
-        monkeypatch.setitem(sys.modules, "sai.cpu_tape", None)
+        monkeypatch.setitem(sys.modules, "sai.cpu_runner", None)
     return request.param

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from sai.generation_mixin import SAIGenerationMixin
-from sai.kv_buffer import KVBuffer
+from sai.decoder_kv_buffer import KVBuffer
+from sai.generate_mixin import SAIGenerationMixin
 
 
 class ScriptedModel(SAIGenerationMixin, torch.nn.Module):

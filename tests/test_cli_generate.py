@@ -13,7 +13,7 @@ from models import tiny_model
 
 import sai
 from sai.cli import decoding, main
-from sai.options import SearchOptions
+from sai.search_options import SearchOptions
 
 PROMPTS = ["Hà Nội là gì?", "Hãy kể cho tôi nghe về lịch sử của thành phố Huế", "[1] Phở, bún?"]
 SHORT = ["--max-new-tokens", "6"]

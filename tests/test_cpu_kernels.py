@@ -15,8 +15,8 @@ from torch.nn import functional as F
 
 from sai import cpu_kernels, cpu_native, cpu_simd
 from sai.cpu_tape import Tape
-from sai.kv_buffer import store
-from sai.quantize import int8_embedding, int8_linear, round_rows
+from sai.decoder_kv_buffer import store
+from sai.operators_int8 import int8_embedding, int8_linear, round_rows
 from sai.RotaryPositionalEmbedding import rotate, rotation_at
 from sai.SwiGLU import swiglu
 

@@ -26,7 +26,7 @@ from trl import SFTConfig, SFTTrainer
 import sai
 from sai.export.fast_tokenizer import to_fast_tokenizer
 from sai.export.llama import to_llama
-from sai.prompt import build_input
+from sai.generate_prompt import build_input
 
 pytestmark = pytest.mark.remote_code
 

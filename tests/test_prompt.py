@@ -4,7 +4,7 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from sai.prompt import build_input, read_messages
+from sai.generate_prompt import build_input, read_messages
 
 
 def user(text):

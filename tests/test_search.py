@@ -10,9 +10,9 @@ import pytest
 import torch
 from scripted import ScriptedModel, random_script
 
-from sai.options import SearchOptions
 from sai.search import Rules, Search
-from sai.token_rules import largest
+from sai.search_options import SearchOptions
+from sai.search_rules import largest
 
 RULES = {"stop_ids": oracle.STOP_IDS, "never_ids": oracle.NEVER_IDS}
 

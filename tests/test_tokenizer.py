@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sai
-from sai.prompt import build_input
+from sai.generate_prompt import build_input
 
 pytestmark = pytest.mark.remote_code
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..loss import IGNORE
-from ..prompt import is_sai
+from ..generate_prompt import is_sai
+from ..modeling_loss import IGNORE
 from ..tokenization_sai import BOS, EOS, normalize
 from .sources import Example
 

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
-from ..loss import IGNORE
+from ..modeling_loss import IGNORE
 from ..tokenization_sai import normalize
 from .encoding import encode_example, split_marks
 from .sources import Example, read_examples

@@ -8,7 +8,7 @@ import torch
 from transformers import set_seed
 
 from .. import STARTER, family, load
-from ..prompt import is_sai
+from ..generate_prompt import is_sai
 from ..tokenization_sai import BOS, EOS, IM_END, SAITokenizer
 from .cpu_blocks import suit_to_cpu
 from .hardware import uses_cpu

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Set
 from typing import Any
 
 from ..files.fields import find_fields
-from ..prompt import read_messages, to_utf8
+from ..generate_prompt import read_messages, to_utf8
 
 Chat = list[dict[str, Any]]
 

@@ -10,8 +10,8 @@ from transformers import GenerationConfig
 
 from ..checkpoint import read_settings
 from ..generate import numbers_and_bytes
-from ..options import DEFAULT_NGRAM
-from ..token_rules import repeated_ngrams
+from ..search_options import DEFAULT_NGRAM
+from ..search_rules import repeated_ngrams
 from ..tokenization_sai import SAITokenizer
 from .corpus import Corpus
 

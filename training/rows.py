@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..loss import IGNORE
+from ..modeling_loss import IGNORE
 from .corpus import Corpus
 from .encoding import split_marks
 from .recipe import Stage

@@ -10,7 +10,7 @@ from models import tiny_model
 
 from sai import decoder
 from sai.generate import TextSearch, fit_prompt
-from sai.options import SearchOptions
+from sai.search_options import SearchOptions
 from sai.serving.batches import SearchBatch, SearchJob, SteppedJob
 from sai.serving.engine import MAX_RUNNING_BEAMS, Engine
 

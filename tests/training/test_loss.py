@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from sai import loss as loss_module
-from sai.loss import causal_lm_loss
+from sai import modeling_loss as loss_module
+from sai.modeling_loss import causal_lm_loss
 
 
 def problem(seed=0, dtype=torch.float64):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .options import SearchOptions
+from .search_options import SearchOptions
 
 LOOP_FACTOR = 4  # even exempt tokens may not repeat a run this many times the n-gram's length
 GROUP = 16

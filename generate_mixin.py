@@ -7,11 +7,11 @@ from torch import Tensor
 from transformers import GenerationConfig
 from transformers.utils import GENERATION_CONFIG_NAME, cached_file
 
-from .decoder import describe_operators
+from .decoder_runner import describe_operators
 from .generate import generate, stream
 from .generate_tensors import generate_tensors
 from .operators import gather_weights
-from .quantize import quantize_int8
+from .operators_int8 import quantize_int8
 
 HUB_ARGUMENTS = (
     *("cache_dir", "force_download", "proxies", "local_files_only"),

@@ -1,0 +1,63 @@
+"""The interface between the decoder and a back end, and the choice of back end for a model."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import nn
+
+from .decoder_kv_buffer import KVBuffer, Placement
+from .decoder_torch import TorchRunner
+from .operators import PLAIN_TENSORS
+from .protocols import Network
+
+CHECKPOINTING_HOOK = "make_inputs_require_grads"  # training leaves it on the embedding
+
+
+class Runner(Protocol):
+    """Runs the passes of one decoder. `tokens` are [prompts, tokens], and stay on the host."""
+
+    cache_dtype: torch.dtype  # the type in which it wants the keys and values stored
+
+    def prefill(self, buffer: KVBuffer, tokens: np.ndarray, placement: Placement) -> None: ...
+
+    def decode_step(self, buffer: KVBuffer, tokens: np.ndarray, placement: Placement) -> np.ndarray:
+        """Float32 logits [prompts, beams, vocab], which last until the next call."""
+
+    def close(self) -> None: ...
+
+
+def choose_runner(model: Network, keeps_replays: bool = False) -> Runner:
+    parameters = list(model.parameters())
+    devices = sorted({str(parameter.device) for parameter in parameters})
+    if len(devices) > 1 or devices == ["meta"]:
+        raise ValueError(
+            f"the model's weights are on {' and '.join(devices)}, and generating needs them all "
+            "on one real device; load it without device_map and call .to(device)"
+        )
+    dtype = parameters[0].dtype
+    plain = dtype != torch.float64 and all(type(each) in PLAIN_TENSORS for each in parameters)
+    if devices != ["cpu"] or not plain or not all(map(_can_replay, model.modules())):
+        return TorchRunner(model)
+    try:
+        from .cpu_runner import KernelRunner
+        from .cpu_simd import numba
+    except ImportError:
+        return TorchRunner(model)
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return TorchRunner(model)
+    return KernelRunner(model, keeps_replays)
+
+
+def describe_operators(model: Network) -> str:
+    if isinstance(choose_runner(model), TorchRunner):
+        return "PyTorch"
+    threads = torch.get_num_threads()
+    return f"Numba kernels on {threads} thread{'s' * (threads > 1)}"
+
+
+def _can_replay(module: nn.Module) -> bool:
+    """A replay would skip hooks, which expect every pass; and compiled code cannot be recorded."""
+    hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+    harmless = all(getattr(hook, "__name__", None) == CHECKPOINTING_HOOK for hook in hooks)
+    return harmless and not module._compiled_call_impl
