@@ -127,18 +127,21 @@ def dot_tiles(
 ) -> None:
     """Add tiles of x[:, start:stop] @ weight[:, start:stop].T to `out`; from 0, overwrite it.
 
-    A tile starts at each column from `left` to `right`. Its own columns are `gap` apart, and any
-    past the end repeat the last. For each of them it prefetches the weights from byte `ahead` on,
-    `pace` bytes a vector. A result never depends on the rows beside it.
+    A tile starts at each column from `left` to `right`, and its own columns are `gap` apart. One
+    that would lie past the end repeats the tile's first, so no two tiles add to the same column.
+    For each column it prefetches the weights from byte `ahead` on, `pace` bytes a vector.
+    A result never depends on the rows beside it.
     """
     integer = x.item != F32
     lanes = 2 * LANES if integer else LANES  # neighbouring 16-bit products share a lane
     offsets = [builder.mul(gap, I64(j)) for j in range(TILE_COLUMNS)]
-    last = builder.sub(weight.rows, I64(1))
     fetch = cgutils.alloca_once_value(builder, ahead)
     for rows in _each_height(builder, x, top):
         with cgutils.for_range(builder, right, left) as tile:
-            columns = [_least(builder, builder.add(tile.index, by), last) for by in offsets]
+            columns = [
+                builder.select(builder.icmp_signed("<", column, weight.rows), column, tile.index)
+                for column in (builder.add(tile.index, offset) for offset in offsets)
+            ]
             sums = _zeros(builder, I32 if integer else F32, len(rows))
             with cgutils.for_range_slice(builder, start, stop, I64(lanes)) as (depth, _):
                 for offset in offsets:

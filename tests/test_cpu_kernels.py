@@ -59,6 +59,13 @@ def test_linear(pick, dtype):
     check(F.linear, torch.randn(3, depth), weight, torch.randn(width))
 
 
+def test_a_deep_product_of_many_rows_adds_each_column_once():
+    for columns in range(1, 36):
+        x, weight = torch.randn(6, 1100), torch.randn(columns, 1100) / 33
+        check(F.linear, x, weight)
+        check(int8_linear, x, *round_rows(weight), tolerance=1e-3)
+
+
 def test_int8_linear(pick):
     depth = pick(SIZES)
     weight = round_rows(torch.randn(pick(SIZES), depth) / depth**0.5)
