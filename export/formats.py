@@ -8,17 +8,15 @@ from typing import Any
 from safetensors import SafetensorError
 
 from .. import STARTER, load
-from ..checkpoint import MODEL_FILE
 from ..files.output import new_file, new_folder
 from ..tokenization_sai import EOS, IM_END, SAITokenizer
 from .card import write_card
 from .fast_tokenizer import to_fast_tokenizer
+from .kinds import EXPORTED_FOLDER, GGUF_FILE, MODELFILE
 from .llama import llama_config, llama_weights, to_llama
 from .ollama import modelfile_text
 
 Source = str | Path | None
-
-LITTER = ("__pycache__", ".cache", ".gitattributes", ".DS_Store")
 
 
 def export_hub(
@@ -63,8 +61,8 @@ def export_gguf(
     if out.suffix.lower() != ".gguf":
         raise ValueError(f"the name of a GGUF file ends in .gguf, and {out} does not")
     with (
-        new_file(out.with_suffix(".Modelfile"), overwrite) as modelfile,
-        new_file(out, overwrite) as file,
+        new_file(out.with_suffix(".Modelfile"), overwrite, MODELFILE) as modelfile,
+        new_file(out, overwrite, GGUF_FILE) as file,
     ):
         model, tokenizer = load(source, "cpu")
         config = llama_config(model)
@@ -106,21 +104,7 @@ def _require_our_tokenizer(tokenizer: Any) -> None:
 def _new_model_folder(
     source: Source, out: str | Path, overwrite: bool
 ) -> AbstractContextManager[Path]:
-    """An export replaces the whole folder, so it may replace nothing but another model."""
     target = Path(out).expanduser().resolve()
     if Path(source or STARTER).expanduser().resolve().is_relative_to(target):
         raise ValueError(f"{out} holds the model that is being exported; choose another folder")
-    if overwrite and target.is_dir():
-        names = sorted(entry.name for entry in target.iterdir() if entry.name not in LITTER)
-        is_model = (target / "config.json").exists()
-        if others := [name for name in names if not (is_model and _is_exported(name))]:
-            raise FileExistsError(
-                f"{out} holds {others[0]}, which is no part of an exported model, so it is not "
-                "replaced; choose another folder, or remove it yourself"
-            )
-    return new_folder(out, overwrite)
-
-
-def _is_exported(name: str) -> bool:
-    is_our_code = name.endswith(".py") and (STARTER / name).exists()
-    return is_our_code or name in ("README.md", "training.json") or bool(MODEL_FILE.fullmatch(name))
+    return new_folder(out, overwrite, EXPORTED_FOLDER)

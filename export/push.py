@@ -14,14 +14,14 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, Mo
 from huggingface_hub.errors import HfHubHTTPError, HTTPError, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
+from ..checkpoint import MODEL_FILE
 from .card import example
 from .formats import Source, export_hub
 
 # Left from an earlier model, these would be read together with the new one, or in its place.
 LOADED_FILE = re.compile(
-    r"(model|pytorch_model|adapter_model)[\w.-]*\.(safetensors|bin)(\.index\.json)?"
-    r"|(adapter_config|added_tokens|special_tokens_map|tokenizer|training)\.json"
-    r"|tokenizer\.model|chat_template\.jinja"
+    rf"{MODEL_FILE.pattern}|(adapter_config|special_tokens_map|training)\.json"
+    r"|(pytorch|adapter)_model[\w.-]*\.(safetensors|bin)(\.index\.json)?"
 )
 
 

@@ -4,31 +4,41 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from secrets import token_hex
 
 from filelock import FileLock, Timeout
 
+from .output_kinds import OutputKind
+
 
 @contextmanager
-def new_folder(path: str | os.PathLike[str], overwrite: bool = False) -> Iterator[Path]:
+def new_folder(
+    path: str | os.PathLike[str], overwrite: bool = False, kind: OutputKind | None = None
+) -> Iterator[Path]:
     """Yield an empty folder, which becomes `path` if the block succeeds.
 
-    A `path` that holds anything is replaced, as a whole, only with `overwrite`.
+    A `path` that holds anything is replaced only with `overwrite`, and only if it is of `kind`.
     """
-    with _draft(path, overwrite, _check_folder) as draft:
+    with _draft(path, partial(_check_folder, overwrite=overwrite, kind=kind)) as draft:
         draft.mkdir()
         yield draft
 
 
 @contextmanager
-def new_file(path: str | os.PathLike[str], overwrite: bool = False) -> Iterator[Path]:
-    """Yield a path to write to, which becomes `path` if the block succeeds."""
-    with _draft(path, overwrite, _check_file) as draft:
+def new_file(
+    path: str | os.PathLike[str], overwrite: bool = False, kind: OutputKind | None = None
+) -> Iterator[Path]:
+    """Yield a path to write to, which becomes `path` if the block succeeds.
+
+    With `overwrite`, it replaces a file of `kind`, or any file if the output bears no mark of ours.
+    """
+    with _draft(path, partial(_check_file, overwrite=overwrite, kind=kind)) as draft:
         yield draft
 
 
-def _check_folder(target: Path, overwrite: bool) -> None:
+def _check_folder(target: Path, overwrite: bool, kind: OutputKind | None) -> None:
     if not target.exists():
         return
     if not target.is_dir():
@@ -38,25 +48,31 @@ def _check_folder(target: Path, overwrite: bool) -> None:
             f"{target} cannot be replaced: it is a repository or a mount point, or holds the "
             "working directory; name a new folder inside it"
         )
-    if not overwrite and any(target.iterdir()):
-        raise FileExistsError(f"{target} is not empty; choose another path or pass --overwrite")
+    if any(target.iterdir()):
+        if kind is None:
+            raise FileExistsError(f"{target} is not empty; choose another path")
+        _check_replaceable(target, overwrite, kind)
 
 
-def _check_file(target: Path, overwrite: bool) -> None:
+def _check_file(target: Path, overwrite: bool, kind: OutputKind | None) -> None:
     if not target.exists():
         return
     if not target.is_file():
         raise OSError(f"{target} is a folder or a device, and the output is a file")
+    _check_replaceable(target, overwrite, kind)
+
+
+def _check_replaceable(target: Path, overwrite: bool, kind: OutputKind | None) -> None:
+    if kind:  # first, so that `--overwrite` is suggested only where it would work
+        kind.check_replaceable(target)
     if not overwrite:
         raise FileExistsError(f"{target} exists; choose another path or pass --overwrite")
 
 
 @contextmanager
-def _draft(
-    path: str | os.PathLike[str], overwrite: bool, check: Callable[[Path, bool], None]
-) -> Iterator[Path]:
+def _draft(path: str | os.PathLike[str], check: Callable[[Path], None]) -> Iterator[Path]:
     target = Path(path).expanduser().resolve()
-    check(target, overwrite)
+    check(target)
     with _scratch_folder(target) as scratch:
         draft, old = scratch / "new" / target.name, scratch / "old"
 
@@ -71,7 +87,7 @@ def _draft(
             draft.parent.mkdir()
             yield draft
             try:
-                check(target, overwrite)  # something may have appeared there during a long job
+                check(target)  # something may have appeared there during a long job
                 if target.is_dir():  # no portable call renames onto a full folder
                     target.rename(old)
                 draft.replace(target)

@@ -8,9 +8,11 @@ import pytest
 
 from sai.files import text
 from sai.files.output import new_file, new_folder
+from sai.files.output_kinds import OutputKind
 from sai.files.text import read_json_lines, read_lines
 
 LINES = [(1, "xin chào"), (2, ""), (3, "tạm\u2028biệt")]
+ANY = OutputKind("an output", lambda path: True, ".*")
 CLEAN = "xin chào\n\ntạm\u2028biệt\n".encode()
 
 
@@ -82,7 +84,7 @@ def write(request, tmp_path):
 
     def write(content, overwrite=False, during=lambda: None):
         create = new_file if request.param == "file" else new_folder
-        with create(tmp_path / "out", overwrite) as draft:
+        with create(tmp_path / "out", overwrite, ANY) as draft:
             (draft / content if draft.is_dir() else draft).write_text(content)
             during()
 
@@ -131,8 +133,9 @@ def test_after_a_kill_the_next_run_finds_the_old_output_and_leaves_no_draft(tmp_
     script = """if True:
         import os, pathlib, signal, sys
         from sai.files.output import new_folder
+        from sai.files.output_kinds import OutputKind
         kill = pathlib.Path.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-        with new_folder(sys.argv[1], overwrite=True) as draft:
+        with new_folder(sys.argv[1], True, OutputKind("an output", bool, "text")) as draft:
             (draft / "text").write_text("new")
             if sys.argv[2] == "while writing":
                 kill()"""
@@ -140,7 +143,7 @@ def test_after_a_kill_the_next_run_finds_the_old_output_and_leaves_no_draft(tmp_
         (draft / "text").write_text("old")
     killed = subprocess.run([sys.executable, "-c", script, tmp_path / "out", moment])
     assert killed.returncode == -signal.SIGKILL
-    with pytest.raises(KeyboardInterrupt), new_folder(tmp_path / "out", overwrite=True):
+    with pytest.raises(KeyboardInterrupt), new_folder(tmp_path / "out", True, ANY):
         raise KeyboardInterrupt
     assert listing(tmp_path) == {"out/text": "old"}
     assert not list(tmp_path.glob(".*"))
@@ -170,3 +173,57 @@ def test_a_link_is_followed_and_parents_are_made(tmp_path):
         (draft / "x").write_text("x")
     assert (tmp_path / "link").is_symlink()
     assert (tmp_path / "a/b/x").read_text() == "x"
+
+
+SAVED = {
+    "weights": "1",
+    "modeling_sai.py": "from .renamed_since import a\ntry:\n    from .fast import b",
+    "renamed_since.py": "from .modeling_sai import c\nfrom .missing import d",
+    "fast.py": "",
+    "__pycache__/fast.pyc": "",
+    ".cache/huggingface/download/weights.lock": "",
+    ".DS_Store": "",
+}
+MODEL = OutputKind("a model", lambda folder: int((folder / "weights").read_text()), "weights")
+
+
+def fill(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content)
+    return folder
+
+
+def test_an_earlier_output_is_replaced_with_its_code_and_litter(tmp_path):
+    with new_folder(fill(tmp_path / "out", SAVED), True, MODEL) as draft:
+        (draft / "weights").write_text("2")
+    assert listing(tmp_path) == {"out/weights": "2"}
+
+
+@pytest.mark.parametrize(
+    "name", ["thesis.docx", "generate.py", "notes/weights", ".env", ".cache/mine", "README.md"]
+)
+def test_a_users_file_in_an_earlier_output_is_never_deleted(tmp_path, name):
+    files = SAVED | {name: "mine"}
+    out = fill(tmp_path / "out", files)
+    with pytest.raises(FileExistsError, match=f"holds {name},"), new_folder(out, True, MODEL):
+        pass
+    assert listing(out) == files
+
+
+def test_a_users_file_that_arrives_during_the_run_is_kept(tmp_path):
+    out = fill(tmp_path / "out", SAVED)
+    with pytest.raises(OSError, match="kept at"), new_folder(out, True, MODEL) as draft:
+        (draft / "weights").write_text("2")
+        (out / "notes.txt").write_text("mine")
+    assert {"mine", "1", "2"} <= set(listing(tmp_path).values())
+
+
+@pytest.mark.parametrize("files", [{"weights": "0"}, {"weights": "damaged"}, {"thesis.docx": ""}])
+@pytest.mark.parametrize("kind", [MODEL, None])
+def test_a_folder_of_another_kind_is_not_replaced(tmp_path, files, kind):
+    out = fill(tmp_path / "out", files)
+    with pytest.raises(FileExistsError) as refusal, new_folder(out, True, kind):
+        pass
+    assert "--overwrite" not in str(refusal.value)
+    assert listing(out) == files

@@ -9,7 +9,9 @@ from typing import Any
 
 import sentencepiece
 
+from ..checkpoint import MODEL_FILE
 from ..files.output import new_folder
+from ..files.output_kinds import OutputKind
 from ..tokenization_sai import BOS, EOS, IM_START, SPECIAL_TOKENS, UNK, SAITokenizer, normalize
 from .sources import check_outside, read_examples
 
@@ -31,6 +33,14 @@ SAI_FORMAT: dict[str, Any] = {
 }
 
 
+def _is_tokenizer_alone(folder: Path) -> bool:
+    has_model = (folder / "config.json").exists() or any(folder.glob("*.safetensors"))
+    return (folder / "tokenizer.model").exists() and not has_model
+
+
+TOKENIZER = OutputKind("a tokenizer from `sai tokenizer`", _is_tokenizer_alone, MODEL_FILE.pattern)
+
+
 def train_tokenizer(
     locations: Sequence[str],
     out: str | Path,
@@ -40,7 +50,7 @@ def train_tokenizer(
 ) -> None:
     """Learn a tokenizer from documents or chats, and save it as a folder."""
     check_outside(locations, out)
-    with new_folder(out, overwrite) as draft:
+    with new_folder(out, overwrite, TOKENIZER) as draft:
         model = draft / "tokenizer.model"
         model.write_bytes(_learn_pieces(locations, vocab_size, sample_lines))
         SAITokenizer(model).save_pretrained(draft)

@@ -119,6 +119,9 @@ def test_overwriting_needs_consent_and_survives_a_full_disk(checkpoint, tmp_path
 def test_overwrite_spares_the_source_and_folders_of_other_things(source, tmp_path, refused):
     things = ["photos/cat.png", "run/config.json", "run/checkpoints/optimizer.pt"]
     things += ["app/config.json", "app/main.py", "data/config.json", "data/faq.csv", "keys/.env"]
+    things += ["theirs.gguf", "mine.Modelfile", "annotated/notes.txt"]
+    shutil.copytree(source, tmp_path / "trained")
+    export(source, tmp_path / "annotated")
     for name in things:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("{}")
@@ -126,8 +129,10 @@ def test_overwrite_spares_the_source_and_folders_of_other_things(source, tmp_pat
     words = ["export", "--overwrite", "--model", source, "--out"]
     for out in [source, tmp_path]:
         assert "holds the model" in refused(*words, out)
-    for out in ["photos", "run", "app", "data", "keys"]:
+    for out in ["photos", "run", "app", "data", "keys", "trained", "annotated"]:
         assert "not replaced" in refused(*words, tmp_path / out)
+    for out in ["theirs.gguf", "mine.gguf"]:
+        assert "not replaced" in refused(*words, tmp_path / out, "--format", "gguf")
     assert contents(tmp_path) == before
 
 

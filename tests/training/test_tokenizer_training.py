@@ -31,3 +31,12 @@ def test_too_little_data_is_explained(tmp_path, command, capsys):
     assert main(command) == 1
     assert "cannot learn 10,000 pieces from this data: Vocabulary" in capsys.readouterr().err
     assert not (tmp_path / "tokenizer").exists()
+
+
+def test_overwrite_replaces_a_tokenizer_and_never_a_model(tmp_path, command, capsys):
+    command += ["--vocab-size", "300", "--sample-lines", "150", "--overwrite"]
+    assert main(command) == main(command) == 0
+    (tmp_path / "tokenizer/model.safetensors").write_text("weights")
+    assert main(command) == 1
+    assert "is not a tokenizer" in capsys.readouterr().err
+    assert (tmp_path / "tokenizer/model.safetensors").read_text() == "weights"

@@ -1,0 +1,35 @@
+"""How `sai export --overwrite` recognises its earlier outputs."""
+
+from pathlib import Path
+
+from ..checkpoint import MODEL_FILE, read_settings
+from ..files.output_kinds import OutputKind
+from .card import MARK
+
+GGUF_HEAD_BYTES = 1_000_000  # the byte tokens come first in the vocabulary, near the file's start
+
+
+def _is_exported_folder(folder: Path) -> bool:
+    """A Hub folder has our card. A Llama folder has no card, and is otherwise stock."""
+    if (folder / "README.md").exists():
+        return MARK.encode() in (folder / "README.md").read_bytes()
+    return read_settings(folder / "config.json").get("model_type") == "llama"
+
+
+def _is_exported_gguf(file: Path) -> bool:
+    """No other GGUF file has SAI's names for its byte tokens."""
+    with file.open("rb") as stream:
+        return stream.read(4) == b"GGUF" and b"[BYTE_80]" in stream.read(GGUF_HEAD_BYTES)
+
+
+def _is_exported_modelfile(file: Path) -> bool:
+    return b'<|im_start|>model{{ "\\n" }}' in file.read_bytes()
+
+
+EXPORTED_FOLDER = OutputKind(
+    "a folder from `sai export`",
+    _is_exported_folder,
+    rf"{MODEL_FILE.pattern}|README\.md|training\.json|modeling_faq\.py",
+)
+GGUF_FILE = OutputKind("a GGUF file from `sai export`", _is_exported_gguf)
+MODELFILE = OutputKind("a Modelfile from `sai export`", _is_exported_modelfile)
