@@ -6,13 +6,14 @@ from contextlib import closing
 import numpy as np
 import torch
 
-from .decoder_kv_buffer import KVBuffer
+from .decoder_kv_buffer import KVBuffer, round_up_slots
 from .decoder_prompt_cache import PromptCache
 from .decoder_runner import choose_runner
 from .protocols import Network
 
-PREFILL_TOKENS = 320  # in one pass: enough to keep the cores busy, few enough to stay in cache
-SHORTEST_STRETCH = 16
+# Tokens in one pass of prefill. On a CPU they must keep the cores busy and still fit the cache.
+CPU_PREFILL_TOKENS, GPU_PREFILL_TOKENS = 320, 4096
+SHORTEST_STRETCH = 16  # a pass is not cut shorter than this to save padding
 SPARE_SLOTS = 256  # when the buffer grows
 
 
@@ -36,8 +37,7 @@ class Decoder:
         # As prompts come and go, the batch returns to the same few shapes.
         self.runner = choose_runner(model, keeps_replays=not prompts)
         slots = max(map(len, prompts), default=0) + beams * (new_tokens - 1)
-        with torch.inference_mode():
-            self.buffer: KVBuffer = model.init_cache(len(prompts), slots, self.runner.cache_dtype)
+        self.buffer = self._new_buffer(len(prompts), slots)
 
     @torch.inference_mode()
     def start(self, cache: PromptCache | None = None) -> np.ndarray:
@@ -93,9 +93,12 @@ class Decoder:
         self.runner.close()
 
     @torch.inference_mode()
+    def _new_buffer(self, prompts: int, slots: int) -> KVBuffer:
+        return self.model.init_cache(prompts, round_up_slots(slots), self.runner.cache_dtype)
+
+    @torch.inference_mode()
     def _grow(self, prompts: int, slots: int) -> None:
-        old, dtype = self.buffer, self.buffer.parts[0].dtype
-        self.buffer = self.model.init_cache(prompts, slots * 5 // 4 + SPARE_SLOTS, dtype)
+        old, self.buffer = self.buffer, self._new_buffer(prompts, slots * 5 // 4 + SPARE_SLOTS)
         self.buffer.adopt(old)
 
     def _resume(self, cache: PromptCache, ids: Sequence[int]) -> None:
@@ -111,10 +114,11 @@ class Decoder:
         lengths = np.array([len(prompt) for prompt in prompts])
         tokens = np.zeros((len(prompts), lengths.max()), np.int64)
         tokens[np.arange(lengths.max()) < lengths[:, None]] = np.concatenate(prompts)
+        budget = CPU_PREFILL_TOKENS if self.buffer.device.type == "cpu" else GPU_PREFILL_TOKENS
         while len(unread := np.flatnonzero(lengths > start)):
             count = unread[-1] + 1
             useful = max(SHORTEST_STRETCH, lengths[unread].min() - start)  # the rest is padding
-            stop = min(start + min(useful, max(5, PREFILL_TOKENS // count)), lengths.max())
+            stop = min(start + min(useful, max(5, budget // count)), lengths.max())
             placement = self.buffer.place_prompts(count, start, stop)
             self.runner.prefill(self.buffer, tokens[:count, start:stop], placement)
             start = stop

@@ -4,6 +4,7 @@ Each token takes a slot, and each beam has a row of flags for the slots that it 
 beams rearranges those flags and never moves a key. A slot that no beam sees is used again.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from .operators import operator
 
-CLEARED_AT_ONCE = 64  # slots
+FEWEST_SLOTS = 64
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,15 @@ class Placement(NamedTuple):
     visible: np.ndarray  # [prompts, tokens, slots in use]
 
 
+def round_up_slots(slots: int) -> int:
+    """One of a few sizes, which lie 64 slots apart at first, and later a quarter apart at most.
+
+    GPU libraries plan each new shape of attention, and that takes longer than many steps.
+    """
+    spacing = max(FEWEST_SLOTS, 2 ** slots.bit_length() // 8)
+    return math.ceil(slots / spacing) * spacing
+
+
 @operator
 def store(part: Tensor, slots: Tensor, new: Tensor) -> Tensor:
     part.scatter_(2, slots[:, None, :, None].expand_as(new), new.to(part.dtype))
@@ -72,8 +82,8 @@ class KVBuffer:
         self.capacity = slots
         self.device = device
         self.visible = np.zeros((0, 1, 0), bool)  # [prompts, beams, slots in use]
-        self._written = np.zeros(prompts, np.int64)  # no slot below this holds stray memory
-        self._cleared = 0
+        self._written = np.zeros(prompts, np.int64)  # each row's slots from here on are unwritten
+        self._cleared = 0  # below this slot, unwritten slots hold zeros
 
     def place_prompts(self, prompts: int, start: int, stop: int) -> Placement:
         """Place tokens `start` to `stop` of the first `prompts` prompts, each at its position."""
@@ -98,7 +108,7 @@ class KVBuffer:
         return Placement(self.visible.sum(axis=2) - 1, slots, self.visible)
 
     def keep(self, order: np.ndarray) -> None:
-        """Keep the prompts in `order`, where each stays in place or fills a dropped one's."""
+        """Keep the prompts in `order`. Each stays in its row, or takes that of a dropped one."""
         in_use = self.visible.shape[2]
         for target in np.flatnonzero(order != np.arange(len(order))):
             for part in self.parts:
@@ -128,11 +138,11 @@ class KVBuffer:
         ]
         return Window(positions, visible[:, None], layers)
 
-    def clear_up_to(self, slots: int) -> None:
-        """Zero unwritten slots before torch's attention reads them: a masked NaN still spreads."""
-        if slots <= self._cleared or len(self._written) == 1:
+    def clear_up_to(self, stop: int) -> None:
+        """Zero the unwritten slots. In PyTorch's attention, a NaN spreads even if it is masked."""
+        if stop <= self._cleared:
             return
-        start, stop = self._cleared, min(slots + CLEARED_AT_ONCE, self.capacity)
+        start = self._cleared
         stray = self.to_device(np.arange(start, stop) >= self._written[:, None])[:, None, :, None]
         for part in self.parts:
             part[:, :, start:stop].masked_fill_(stray, 0)

@@ -1,10 +1,12 @@
 """Run a network's passes on PyTorch's own operators, on any device."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from .decoder_kv_buffer import KVBuffer, Placement, Window
+from .decoder_kv_buffer import KVBuffer, Placement, round_up_slots
 from .operators import PlainDecoding
 from .protocols import Network
 
@@ -16,22 +18,31 @@ class TorchRunner:
 
     @torch.inference_mode()
     def prefill(self, buffer: KVBuffer, tokens: np.ndarray, placement: Placement) -> None:
-        inputs = _inputs(buffer, tokens, placement)
+        ids, *places = _inputs(buffer, tokens, placement)
+        window = buffer.window(*places)
         with PlainDecoding():
-            self.model.prefill(*inputs)
+            self.model.prefill(ids, window)
 
     @torch.inference_mode()
     def decode_step(self, buffer: KVBuffer, tokens: np.ndarray, placement: Placement) -> np.ndarray:
-        inputs = _inputs(buffer, tokens, placement)
+        return self.logits(buffer, _inputs(buffer, tokens, placement)).cpu().numpy()
+
+    def logits(self, buffer: KVBuffer, inputs: Sequence[Tensor]) -> Tensor:
+        """The part of a step that stays on the device. `inputs` are the ids and their placement."""
+        ids, *places = inputs
+        window = buffer.window(*places)
         with PlainDecoding():
-            logits = self.model.decode_step(*inputs)
-        return logits.float().cpu().numpy()
+            return self.model.decode_step(ids, window).float()
 
     def close(self) -> None:
-        """It holds nothing."""
+        """This runner holds nothing between passes."""
 
 
-def _inputs(buffer: KVBuffer, tokens: np.ndarray, placement: Placement) -> tuple[Tensor, Window]:
-    buffer.clear_up_to(placement.visible.shape[2])
-    ids, *places = map(buffer.to_device, (tokens, *placement))
-    return ids, buffer.window(*places)
+def _inputs(buffer: KVBuffer, tokens: np.ndarray, placement: Placement) -> list[Tensor]:
+    """A pass's arrays on the device, with the window widened by hidden slots to a round size."""
+    *rows, in_use = placement.visible.shape
+    slots = min(round_up_slots(in_use), buffer.capacity)
+    visible = np.zeros((*rows, slots), bool)
+    visible[:, :, :in_use] = placement.visible
+    buffer.clear_up_to(slots)
+    return [buffer.to_device(array) for array in (tokens, *placement._replace(visible=visible))]

@@ -40,11 +40,12 @@ def random_model(preset, **shape):
 
 def seconds(model, work, **options):
     """One whole `generate` call, for SAI or Transformers, with the output's length forced."""
-    ids = work.prompt_ids()
+    ids = work.prompt_ids().to(model.device)
     options = {"attention_mask": torch.ones_like(ids), "num_beams": work.beams} | options
     lengths = {"max_new_tokens": work.new_tokens, "min_new_tokens": work.new_tokens}
     start = time.perf_counter()
     out = model.generate(ids, repetition_penalty=1.2, no_repeat_ngram_size=3, **lengths, **options)
+    out = out.cpu()  # waits for a GPU to finish
     elapsed = time.perf_counter() - start
     if out.shape[1] != work.length + work.new_tokens:
         raise RuntimeError(f"asked for {work.new_tokens} tokens, got {out.shape[1] - work.length}")

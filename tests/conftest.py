@@ -2,10 +2,14 @@ import os
 import sys
 
 import pytest
+import torch
 
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")  # before Numba is imported
 
 import sai
+
+ACCELERATOR = torch.accelerator.current_accelerator(check_available=True)
+DEVICES = ["cpu", *([ACCELERATOR.type] if ACCELERATOR else [])]
 
 
 @pytest.fixture(scope="session")
@@ -17,6 +21,12 @@ def tokenizer():
 def starter():
     """The bundled model, shared by all tests: copy it before changing it."""
     return sai.load(device="cpu")[0]
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    """Run a test on the CPU, and again on the GPU if there is one."""
+    return request.param
 
 
 @pytest.fixture(params=["numba", "torch"])

@@ -33,7 +33,8 @@ def largest_error(model, reference, prompts, beams, seed=0, steps=6):
         logits = decoder.start()
         for step in range(steps):
             for row, found in zip(texts, logits, strict=True):
-                expected = reference(torch.tensor(row)).logits[:, -1].float().numpy()
+                ids = torch.tensor(row, device=reference.device)
+                expected = reference(ids).logits[:, -1].float().cpu().numpy()
                 errors.append(np.abs(found - expected).max())
             if step == 2 and len(texts) > 1:
                 texts = [texts[row] for row in decoder.keep(np.arange(len(texts)) > 0)]

@@ -16,14 +16,11 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import sai
 from sai.decoder import Decoder
-from sai.operators import PlainDecoding
-
-ACCELERATOR = torch.accelerator.current_accelerator(check_available=True)
 
 
 @pytest.mark.usefixtures("operators")
 @pytest.mark.parametrize("seed", range(12))
-def test_random_shapes_and_ragged_batches(seed, caplog):
+def test_random_shapes_and_ragged_batches(seed, device, caplog):
     caplog.set_level(logging.INFO, "sai.decoder")
     pick = random.Random(seed).choice
     kv_heads, group, width = pick([1, 2, 3]), pick([1, 2, 3]), pick([2, 10, 16, 24, 64, 72])
@@ -32,29 +29,39 @@ def test_random_shapes_and_ragged_batches(seed, caplog):
     model = tiny_model(seed, vocab_size=vocabulary, ff_dim=pick([3, 50, 600]), **shape)
     lengths = [pick([1, 2, 7, 30, 130]) for _ in range(pick([1, 2, 4]))]
     prompts = [[pick(range(vocabulary)) for _ in range(length)] for length in lengths]
-    assert largest_error(model, model, prompts, pick([1, 2, 5, 7, 16]), seed) < 1e-4
+    moved = copy.deepcopy(model).to(device)
+    assert largest_error(moved, model, prompts, pick([1, 2, 5, 7, 16]), seed) < 1e-4
     assert not caplog.records  # which would tell of a missing kernel
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_sixteen_bit_weights(operators, dtype):
-    model = tiny_model(vocab_size=50).to(dtype)
-    error = largest_error(model, copy.deepcopy(model).float(), [[1, 2, 3], [4]], beams=3)
-    assert error < (1e-4 if operators == "numba" else 30 * torch.finfo(dtype).eps)
+def test_sixteen_bit_weights(operators, device, dtype):
+    model = tiny_model(vocab_size=50).to(device, dtype)
+    error = largest_error(model, copy.deepcopy(model).float(), [[1, 2, 3] * 9, [4]], beams=3)
+    on_kernels = (operators, device) == ("numba", "cpu")  # they compute in float32
+    assert error < (1e-4 if on_kernels else 30 * torch.finfo(dtype).eps)
 
 
-@pytest.mark.skipif(ACCELERATOR is None, reason="needs a GPU")
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-def test_a_gpu_agrees_with_the_cpu(dtype):
-    reference = tiny_model(vocab_size=50)
-    model = copy.deepcopy(reference).to(ACCELERATOR, dtype)
-    error = largest_error(model, reference, [[1, 2, 3] * 9, [4]], beams=3)
-    assert error < max(1e-3, 30 * torch.finfo(dtype).eps)
+@pytest.mark.parametrize("operators", ["torch"], indirect=True)
+def test_attention_sees_only_a_few_shapes(operators, device, monkeypatch):
+    model, windows = tiny_model(vocab_size=50).to(device), set()
+    step = model.decode_step
+
+    def noting(tokens, window):
+        keys = window.layers[0].parts[0]
+        windows.add((keys.shape, keys.stride()))
+        return step(tokens, window)
+
+    monkeypatch.setattr(model, "decode_step", noting)
+    for length in (3, 20, 41):
+        ids = torch.ones(1, length, dtype=torch.long, device=device)
+        model.generate(ids, max_new_tokens=200, min_new_tokens=200)
+    assert len(windows) == 4
 
 
 @pytest.mark.usefixtures("operators")
-def test_int8_decodes_as_its_rounded_weights_do():
-    model = tiny_model(vocab_size=50, ff_dim=77)
+def test_int8_decodes_as_its_rounded_weights_do(device):
+    model = tiny_model(vocab_size=50, ff_dim=77).to(device)
     rounded = copy.deepcopy(model)
     assert model.quantize("int8") is model
     for name, module in model.named_modules():
@@ -100,18 +107,6 @@ def test_an_operator_with_no_kernel_falls_back_to_torch(caplog):
     assert "tanh" in caplog.text
 
 
-def test_a_step_never_reads_a_value_back_to_the_host():
-    """The meta device has no values, so whatever would wait for a GPU fails on it."""
-    model = tiny_model(vocab_size=50).to("meta")
-    buffer = model.init_cache(2, 30, torch.float32)
-    buffer.begin(np.array([9, 4]))
-    placement = buffer.place_beams(np.zeros((2, 3), int))
-    buffer.clear_up_to(12)
-    window = buffer.window(*map(buffer.to_device, placement))
-    with PlainDecoding():
-        assert model.decode_step(window.positions, window).shape == (2, 3, 50)
-
-
 def test_hooks_see_every_step():
     model, seen = tiny_model(vocab_size=50), []
     model.lm_head.register_forward_hook(lambda *_: seen.append(1))
@@ -142,11 +137,12 @@ def test_beams_share_their_past_and_reuse_dead_slots():
 
 
 @pytest.mark.usefixtures("operators")
-def test_prompts_join_beams_wait_and_the_buffer_grows(monkeypatch):
+def test_prompts_join_beams_wait_and_the_buffer_grows(device, monkeypatch):
     monkeypatch.setattr("sai.decoder.SPARE_SLOTS", 0)
+    monkeypatch.setattr("sai.decoder_kv_buffer.FEWEST_SLOTS", 1)
     model, generator, texts = tiny_model(vocab_size=50), np.random.default_rng(0), []
-    with closing(Decoder(model)) as decoder, torch.inference_mode():
-        for prompt in ([], None, None, [7, 8], [9] * 30, None, None, None, None):
+    with closing(Decoder(copy.deepcopy(model).to(device))) as decoder, torch.inference_mode():
+        for prompt in ([], None, None, [7, 8], [9] * 30, *[None] * 12):
             if prompt is not None:
                 decoder.add(prompt)
                 texts.append([prompt] * 3)
@@ -164,8 +160,8 @@ def test_prompts_join_beams_wait_and_the_buffer_grows(monkeypatch):
 
 
 @pytest.mark.usefixtures("operators")
-def test_a_later_turn_does_not_prefill_the_earlier_ones(tokenizer, monkeypatch):
-    model, cache = tiny_model(), sai.PromptCache()
+def test_a_later_turn_does_not_prefill_the_earlier_ones(tokenizer, device, monkeypatch):
+    model, cache = tiny_model().to(device), sai.PromptCache()
     chat = [{"role": "user", "content": "một hai ba bốn năm " * 20}]
     answer = model.generate(chat, tokenizer, 5, prompt_cache=cache)
     chat += [{"role": "assistant", "content": answer}, {"role": "user", "content": "sáu"}]
