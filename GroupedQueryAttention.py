@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from .decoder_kv_buffer import LayerCache
+from .operators_attention import attend
 from .RotaryPositionalEmbedding import Rotation, rotate
 
 
@@ -17,7 +17,7 @@ class GroupedQueryAttention(nn.Module):
         self.dropout = dropout
         self.wqkv = nn.Linear(d_model, sum(self.head_counts) * self.head_dim, bias=False)
         self.wo = nn.Linear(d_model, d_model, bias=False)
-        self.attend: Callable[..., Tensor] = F.scaled_dot_product_attention  # training may swap it
+        self.attend: Callable[..., Tensor] = attend  # training may swap it
 
     def forward(
         self,
@@ -31,13 +31,5 @@ class GroupedQueryAttention(nn.Module):
         query, key = rotate(query, rotation), rotate(key, rotation)
         if cache is not None:
             key, value = cache.append(key, value)
-        attended = self.attend(
-            query,
-            key,
-            value,
-            attn_mask=mask,
-            is_causal=mask is None,
-            dropout_p=self.dropout if self.training else 0.0,
-            enable_gqa=True,
-        )
+        attended = self.attend(query, key, value, mask, self.dropout if self.training else 0.0)
         return self.wo(attended.transpose(1, 2).flatten(2))

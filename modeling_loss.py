@@ -55,19 +55,19 @@ class _SummedCrossEntropy(torch.autograd.Function):
         size = max(64, logits_a_chunk // len(head) // 64 * 64)
         for start in range(0, len(rows), size):
             chunk = rows[start : start + size].to(dtype)
-            wanted = torch.arange(len(chunk), device=rows.device), targets[start : start + size]
+            wanted = targets[start : start + size, None]
             logits = chunk @ head.T  # (size, vocab)
-            probs = logits.softmax(-1)  # summed in fp32 inside, with no fp32 copy of the logits
+            # It sums in fp32 inside. Naming the type keeps CUDA's autocast from an fp32 copy.
+            probs = logits.softmax(-1, dtype=logits.dtype)
             # The target's probability may round to 0; the likeliest token's cannot.
             top_logit, top_prob = (x.amax(-1).to(exact) for x in (logits, probs))
-            total += (top_logit - logits[wanted] - top_prob.log()).sum()
+            total += (top_logit - logits.gather(1, wanted)[:, 0] - top_prob.log()).sum()
             if not (wants_rows or wants_weight):
                 continue
             # The logits' gradient is the probabilities, less 1 at the target. There it is taken
             # as minus the sum of the others, which keeps its digits when the model is sure.
-            errors = probs
-            errors[wanted] = 0
-            errors[wanted] = -errors.sum(-1)
+            errors = probs.scatter_(1, wanted, 0)
+            errors.scatter_(1, wanted, -errors.sum(-1, keepdim=True).to(errors.dtype))
             if rows_grad is not None:
                 rows_grad[start : start + size] = errors @ head
             if weight_grad is not None:

@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import torch
 from transformers import TrainerCallback
 
 SEAL = "sealed"
@@ -24,26 +23,11 @@ def flush(folder: Path) -> None:
                 os.fsync(file.fileno())
 
 
-def diverged(step: int, what: str) -> ValueError:
-    return ValueError(
-        f"at step {step} {what}, so the run stopped; its last good checkpoint, if it had one, is "
-        "kept. Lower the learning rate or set precision to fp32"
-    )
-
-
 class SealCheckpoints(TrainerCallback):
-    """Refuses to save broken weights, and deletes the old checkpoint after sealing the new."""
+    """Deletes the old checkpoint only after sealing the new one."""
 
     def __init__(self, accelerator: Any) -> None:
         self.accelerator = accelerator
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if not (control.should_save or control.should_training_stop):
-            return
-        weights = [weight.detach() for weight in kwargs["model"].parameters()]
-        size: Any = torch.nn.utils.get_total_norm(weights)
-        if not (size.full_tensor() if hasattr(size, "full_tensor") else size).isfinite():
-            raise diverged(state.global_step, "the weights are not finite")
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.accelerator.wait_for_everyone()  # each process writes its own random state

@@ -1,14 +1,11 @@
-"""A source, tokenised once to disk. Memory holds a few numbers an example, and no tokens."""
+"""A source, tokenised once to disk. The tokens are memory-mapped, so it may exceed the RAM."""
 
 import hashlib
 import heapq
 import json
 import math
-import os
 import shutil
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +14,12 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from ..files.output import new_folder
-from .encoding import encode_example
+from .encoding_pool import encode_in_parallel
 from .sources import Example, find_files, read_examples
 
 CORPUS_FORMAT = 1
 HELD_OUT_SHARE = 1 / 50
 FEWEST_TO_HOLD_OUT_FROM = 20
-EXAMPLES_AT_ONCE, CHARACTERS_AT_ONCE = 64, 1_000_000
 
 
 def tokenizer_digest(tokenizer: Any) -> str:
@@ -40,7 +36,7 @@ class Corpus:
         self.chats: bool = facts["chats"]
         self.empty: int = facts["empty"]
         self.digest: str = facts["digest"]
-        self._dtype = np.dtype(facts["dtype"])
+        self._tokens = np.asarray(np.memmap(folder / "tokens.bin", facts["dtype"], mode="r"))
         self.lengths, keys = np.fromfile(folder / "index.bin", np.int64).reshape(-1, 2).T
         self._starts = np.cumsum(self.lengths) - self.lengths
         self.training = np.flatnonzero(keys > facts["last_held_out_key"])
@@ -65,13 +61,8 @@ class Corpus:
 
     def read(self, example: int, start: int = 0, limit: int | None = None) -> np.ndarray:
         """At most `limit` tokens of an example, from `start`."""
-        count = self.lengths[example] - start
-        return np.fromfile(
-            self.folder / "tokens.bin",
-            self._dtype,
-            count=count if limit is None else min(count, limit),
-            offset=(self._starts[example] + start) * self._dtype.itemsize,
-        )
+        first, length = self._starts.item(example), self.lengths.item(example)
+        return self._tokens[first + start : first + length][:limit]
 
 
 def _write(folder: Path, location: str, tokenizer: Any, most_held_out: int) -> None:
@@ -82,8 +73,9 @@ def _write(folder: Path, location: str, tokenizer: Any, most_held_out: int) -> N
     digest = hashlib.sha256()
     count = empty = 0
     chats = None
+    examples = tqdm(read_examples(location), "tokenising", unit=" examples", delay=2, disable=None)
     with (folder / "tokens.bin").open("wb") as tokens, (folder / "index.bin").open("wb") as index:
-        for example, marked in _encoded(location, tokenizer):
+        for example, marked in encode_in_parallel(examples, tokenizer):
             if example.is_empty:
                 empty += 1
                 continue
@@ -94,7 +86,7 @@ def _write(folder: Path, location: str, tokenizer: Any, most_held_out: int) -> N
             data = marked.astype(dtype).tobytes()
             key = int.from_bytes(hashlib.blake2b(data, digest_size=7).digest(), "big")
             tokens.write(data)
-            index.write(np.array([len(marked), key], np.int64).tobytes())
+            index.write(struct.pack("=qq", len(marked), key))
             digest.update(data)
             count += 1
             heapq.heappush(lowest, (-key, count, example))
@@ -115,22 +107,3 @@ def _write(folder: Path, location: str, tokenizer: Any, most_held_out: int) -> N
         "last_held_out_key": -held_out[-1][0] if held_out else -1,
     }
     (folder / "corpus.json").write_text(json.dumps(facts))
-
-
-def _encoded(location: str, tokenizer: Any) -> Iterator[tuple[Example, np.ndarray]]:
-    examples = tqdm(read_examples(location), "tokenising", unit=" examples", delay=2, disable=None)
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:  # SentencePiece frees the GIL
-        for batch in _batches(examples):
-            encoded = pool.map(partial(encode_example, tokenizer=tokenizer), batch)
-            yield from zip(batch, encoded, strict=True)
-
-
-def _batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
-    batch, size = [], 0
-    for example in examples:
-        batch.append(example)
-        size += sum(map(len, example.texts))
-        if size >= CHARACTERS_AT_ONCE or len(batch) == EXAMPLES_AT_ONCE:
-            yield batch
-            batch, size = [], 0
-    yield batch

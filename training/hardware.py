@@ -57,6 +57,7 @@ def training_arguments(
     precision = choose_precision(options)
     if precision == "fp16" and uses_cpu(options):
         raise ValueError("precision fp16 needs a GPU; use bf16 or fp32")
+    on_cuda = torch.cuda.is_available() and not uses_cpu(options)
     arguments = TrainingArguments(
         output_dir=str(folder),
         run_name=stage.name,
@@ -69,7 +70,9 @@ def training_arguments(
         gradient_accumulation_steps=stage.batch_rows // (rows * process_count()),
         train_sampling_strategy="sequential",  # the rows come shuffled
         remove_unused_columns=False,
-        dataloader_pin_memory=torch.cuda.is_available() and not uses_cpu(options),
+        # With these two, the host builds the next rows while the GPU finishes the last step.
+        dataloader_pin_memory=on_cuda,
+        accelerator_config={"non_blocking": on_cuda},
         fsdp=True if is_sharded(options) else None,  # type: ignore[arg-type]
         logging_steps=options.log_every,
         logging_nan_inf_filter=False,

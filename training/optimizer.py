@@ -4,6 +4,7 @@
 in bf16, which many processors only emulate.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -18,6 +19,9 @@ ADAM_BETAS = (0.9, 0.99)
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 NEWTON_SCHULZ_ROUNDS = 5
 TINY = 1e-12
+# Weights in one batch of matrices: about what a CPU's cache holds, and enough to keep a GPU busy.
+CPU_BATCH_WEIGHTS = 2**20
+ACCELERATOR_BATCH_WEIGHTS = 2**24
 
 
 def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
@@ -29,7 +33,18 @@ def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     for _ in range(NEWTON_SCHULZ_ROUNDS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return (x.mT if tall else x).reshape(matrices.shape).to(matrices.dtype)
+    return (x.mT if tall else x).reshape(matrices.shape).contiguous().to(matrices.dtype)
+
+
+def batches_of_one_shape(weights: list[Tensor]) -> Iterator[list[Tensor]]:
+    """The weights in batches that can be stacked, and whose stack takes bounded memory."""
+    by_shape: dict[torch.Size, list[Tensor]] = {}
+    for weight in weights:
+        by_shape.setdefault(weight.shape, []).append(weight)
+    for alike in by_shape.values():
+        limit = CPU_BATCH_WEIGHTS if alike[0].is_cpu else ACCELERATOR_BATCH_WEIGHTS
+        size = max(1, limit // alike[0].numel())
+        yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
 
 class MuonWithAdamW(torch.optim.Optimizer):
@@ -44,25 +59,35 @@ class MuonWithAdamW(torch.optim.Optimizer):
         for group in self.param_groups:
             weights = [weight for weight in group["params"] if weight.grad is not None]
             if group["muon"]:
-                for weight in weights:
-                    self._muon(weight, group["lr"], group["weight_decay"])
+                for batch in batches_of_one_shape(weights):
+                    self._muon(batch, group["lr"], group["weight_decay"])
             elif weights:
                 self._adamw(weights, group["lr"], group["weight_decay"])
 
-    def _muon(self, weight: Any, lr: float, decay: float) -> None:
-        state = self.state[weight]
-        if not state:
-            state["momentum"] = torch.zeros_like(weight)
-            state["row_squares"] = torch.zeros_like(weight.sum(-1, keepdim=True))
-        state["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
-        update = self._orthogonal(weight.grad.lerp(state["momentum"], MOMENTUM))  # Nesterov
+    def _muon(self, weights: list[Any], lr: float, decay: float) -> None:
+        """One step for weights of one shape. Each moves as it would alone."""
+        states = [self.state[weight] for weight in weights]
+        for weight, state in zip(weights, states, strict=True):
+            if not state:
+                state["momentum"] = torch.zeros_like(weight)
+                state["row_squares"] = torch.zeros_like(weight.sum(-1, keepdim=True))
+        gradients = [weight.grad for weight in weights]
+        momenta = [state["momentum"] for state in states]
+        row_squares = [state["row_squares"] for state in states]
+
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        nesterov = torch.stack(torch._foreach_lerp(gradients, momenta, MOMENTUM))
+        updates = self._orthogonal(nesterov)
         # NorMuon: even out the steps of the output neurons, keeping the size of the whole.
-        squares = update.square().mean(-1, keepdim=True)
-        scale = state["row_squares"].lerp_(squares, 1 - MOMENTUM).clamp(min=TINY).rsqrt()
+        squares = updates.square().mean(-1, keepdim=True)
+        torch._foreach_lerp_(row_squares, squares.unbind(), 1 - MOMENTUM)
+        scale = torch.stack(row_squares).clamp(min=TINY).rsqrt()
         before, after = (part.sum(-2, keepdim=True) for part in (squares, squares * scale**2))
-        update *= scale * (before / after.clamp(min=TINY)).sqrt()
-        rows, columns = weight.shape[-2:]
-        weight.mul_(1 - lr * decay).add_(update, alpha=-lr * max(1, rows / columns) ** 0.5)
+        updates *= scale * (before / after.clamp(min=TINY)).sqrt()
+
+        rows, columns = updates.shape[-2:]
+        torch._foreach_mul_(weights, 1 - lr * decay)
+        torch._foreach_add_(weights, updates.unbind(), alpha=-lr * max(1, rows / columns) ** 0.5)
 
     def _orthogonal(self, direction: Any) -> Tensor:
         if not hasattr(direction, "full_tensor"):

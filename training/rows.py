@@ -23,18 +23,19 @@ class Stream:
     def __init__(self, corpus: Corpus, examples: np.ndarray, seed: int) -> None:
         self.corpus, self.examples, self.seed = corpus, examples, seed
         self.tokens = int(corpus.lengths[examples].sum())
-        self._epoch = lru_cache(maxsize=2)(self._shuffle)
+        self.epoch = lru_cache(maxsize=2)(self._shuffle)
 
     def _shuffle(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The epoch's examples in order, and where each ends within the epoch."""
         order = np.random.default_rng([self.seed, epoch]).permutation(self.examples)
         return order, np.cumsum(self.corpus.lengths[order])
 
     def walk(self, place: int) -> Iterator[tuple[int, int, int]]:
         """From `place` on, for ever: (example, the place of its start, that of its end)."""
         for epoch in itertools.count(place // self.tokens):
-            order, ends = self._epoch(epoch)
+            order, ends = self.epoch(epoch)
             base = epoch * self.tokens
-            for index in range(np.searchsorted(ends, place - base, side="right"), len(order)):
+            for index in range(ends.searchsorted(place - base, side="right"), len(order)):
                 end = base + int(ends[index])
                 yield int(order[index]), end - int(self.corpus.lengths[order[index]]), end
 
@@ -82,57 +83,59 @@ class ChatRows:
         self.stream, self.length, self.start, self.join = stream, length, start, join
         sizes = stream.corpus.lengths[stream.examples] - 1  # the last token is only a target
         self.too_long = int((sizes > length).sum())
+        self._epoch = lru_cache(maxsize=2)(self._lay_out)
         self.rows_an_epoch = 0
-        place = start
-        while self.too_long < len(sizes) and self._fitting_from(place) < start + stream.tokens:
-            place = self._pack(place)[1]
-            self.rows_an_epoch += 1
+        if self.too_long < len(sizes):
+            _, begin, end = self._pack(start)
+            while begin < start + stream.tokens:
+                self.rows_an_epoch += 1
+                _, begin, end = self._pack(end)
 
     def reserve(self, count: int) -> int:
+        """Plan `count` rows, and return the place where a later stage goes on."""
         places = itertools.accumulate(
-            range(count), lambda p, _: self._pack(p)[1], initial=self.start
+            range(count), lambda place, _: self._pack(place)[2], initial=self.start
         )
         self._places = np.fromiter(places, np.int64)
         return int(self._places[-1])
 
-    def _fitting(self, place: int) -> Iterator[tuple[int, int, int]]:
-        return (chat for chat in self.stream.walk(place) if chat[2] - chat[1] - 1 <= self.length)
+    def _lay_out(self, epoch: int) -> tuple[np.ndarray, ...]:
+        """The epoch's chats that fit a row, the places of their starts and ends, and their stops.
 
-    def _fitting_from(self, place: int) -> int:
-        return next(self._fitting(place))[1]
+        The row that begins with chat `i` holds `chats[i : stops[i]]`. It ends with the epoch at
+        the latest, so that a small source does not repeat within a row.
+        """
+        order, ends = self.stream.epoch(epoch)
+        sizes = self.stream.corpus.lengths[order] - 1
+        fits = sizes <= self.length
+        chats, sizes, ends = order[fits], sizes[fits], ends[fits] + epoch * self.stream.tokens
+        filled = sizes.cumsum()
+        stops = filled.searchsorted(filled - sizes + self.length, side="right")
+        return chats, ends - sizes - 1, ends, stops
 
-    def _pack(self, place: int) -> tuple[list[int], int]:
-        """The chats of the row that begins at `place`, and where the next row begins."""
-        chats: list[int] = []
-        room = self.length
-        for example, start, end in self._fitting(place):
-            room -= end - start - 1
-            if room < 0 or start >= self._epoch_end(place, chats):
-                break
-            chats.append(example)
-            place = end
-        return chats, place
-
-    def _epoch_end(self, place: int, chats: list[int]) -> float:
-        """A row stops with its epoch, so that a small source does not repeat within one."""
-        return math.ceil(place / self.stream.tokens) * self.stream.tokens if chats else math.inf
+    def _pack(self, place: int) -> tuple[np.ndarray, int, int]:
+        """The chats of the first row from `place` on, and the places of its start and end."""
+        epoch = place // self.stream.tokens
+        chats, starts, ends, stops = self._epoch(epoch)
+        first = ends.searchsorted(place, side="right")
+        if first == len(chats):
+            return self._pack((epoch + 1) * self.stream.tokens)
+        stop = stops.item(first)
+        return chats[first:stop], starts.item(first), ends.item(stop - 1)
 
     def __getitem__(self, index: int) -> Row:
         place = int(self._places[index])
-        chance = np.random.default_rng([self.stream.seed, place])
-        chats: list[np.ndarray] = []
-        for example in self._pack(place)[0]:
-            chat = self.stream.corpus.read(example)
-            if chats and chance.random() < self.join:
-                chat = np.concatenate([chats.pop()[:-1], chat[1:]])  # without [EOS] [BOS]
-            chats.append(chat)
+        first, *others = map(self.stream.corpus.read, self._pack(place)[0].tolist())
+        joins = np.random.default_rng([self.stream.seed, place]).random(len(others)) < self.join
+        chats = [first]
+        for chat, joined in zip(others, joins.tolist(), strict=True):
+            # A chat that continues another does so without the [EOS] [BOS] between them.
+            chats.append(np.concatenate([chats.pop()[:-1], chat[1:]]) if joined else chat)
         padding = self.length - sum(len(chat) - 1 for chat in chats)
-        parts = [split_marks(chat) for chat in [*chats, np.full(padding + 1, ~0)]]
-        return _row(
-            np.concatenate([ids[:-1] for ids, _ in parts]),
-            np.concatenate([labels[1:] for _, labels in parts]),
-            np.concatenate([np.arange(len(ids) - 1) for ids, _ in parts]),
-        )
+        chats.append(np.full(padding + 1, ~0))
+        ids, _ = split_marks(np.concatenate([chat[:-1] for chat in chats]))
+        _, targets = split_marks(np.concatenate([chat[1:] for chat in chats]))
+        return _row(ids, targets, np.concatenate([np.arange(len(chat) - 1) for chat in chats]))
 
 
 def _row(ids: np.ndarray, targets: np.ndarray, positions: np.ndarray) -> Row:
@@ -194,7 +197,7 @@ def validation_rows(
 
 
 def collate(rows: Sequence[Row]) -> dict[str, Tensor]:
-    batch = {key: torch.from_numpy(np.stack([row[key] for row in rows])) for key in rows[0]}
+    batch = {key: torch.from_numpy(np.array([row[key] for row in rows])) for key in rows[0]}
     if batch["position_ids"][:, 1:].all():  # nothing restarts: plain causal attention is faster
         del batch["position_ids"]
     return batch

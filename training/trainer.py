@@ -9,7 +9,8 @@ from safetensors import SafetensorError
 from torch import Tensor
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
-from .checkpoints import SealCheckpoints, diverged
+from .checkpoints import SealCheckpoints
+from .divergence import StopOnDivergence
 from .optimizer import build_optimizer, rate_factor
 from .progress import Progress
 from .recipe import Stage
@@ -31,6 +32,8 @@ class StageTrainer(Trainer):
         self._step_loss: Any = 0.0
         self._clocks = (time.monotonic(), time.process_time())
         self.remove_callback(PrinterCallback)
+        self._divergence = StopOnDivergence()
+        self.add_callback(self._divergence)
         self.add_callback(SealCheckpoints(self.accelerator))
         self.add_callback(StepHooks)
         self.progress = Progress(stage.name, stage.batch_tokens)
@@ -68,9 +71,8 @@ class StageTrainer(Trainer):
         loss = super().training_step(model, inputs, num_items_in_batch)
         self._step_loss += loss
         if self.accelerator.sync_gradients:
-            total, self._step_loss = self.accelerator.reduce(self._step_loss), 0.0
-            if not total.isfinite():
-                raise diverged(self.state.global_step + 1, f"the loss is {total.item()}")
+            self._divergence.last_loss = self.accelerator.reduce(self._step_loss)
+            self._step_loss = 0.0
         return loss
 
     @torch.no_grad()

@@ -2,7 +2,13 @@ import pytest
 import torch
 from models import tiny_model
 
-from sai.training.optimizer import MuonWithAdamW, build_optimizer, orthogonalize, rate_factor
+from sai.training.optimizer import (
+    MuonWithAdamW,
+    batches_of_one_shape,
+    build_optimizer,
+    orthogonalize,
+    rate_factor,
+)
 from sai.training.recipe import Stage
 
 
@@ -84,3 +90,18 @@ def test_the_rate_rises_stays_and_falls():
     settings = stage(warmup_steps=3, decay_share=0.4, final_learning_rate=0.02)
     factors = [rate_factor(settings, 10, step) for step in range(11)]
     assert factors == pytest.approx([0.25, 0.5, 0.75, 1, 1, 1, 1, 0.8, 0.6, 0.4, 0.2])
+
+
+def test_weights_that_are_batched_move_as_they_would_alone(monkeypatch):
+    monkeypatch.setattr("sai.training.optimizer.CPU_BATCH_WEIGHTS", 2 * 24 * 8)
+    torch.manual_seed(0)
+    histories = [torch.randn(4, *shape) for shape in [(24, 8), (8, 24)] * 3]
+    weights = [torch.nn.Parameter(history[0].clone()) for history in histories]
+    assert [len(batch) for batch in batches_of_one_shape(weights)] == [2, 1, 2, 1]
+    optimizer = MuonWithAdamW([{"params": weights, "lr": 0.1, "weight_decay": 0.2, "muon": True}])
+    for step in range(1, 4):
+        for weight, history in zip(weights, histories, strict=True):
+            weight.grad = history[step].clone()
+        optimizer.step()
+    for weight, (start, *gradients) in zip(weights, histories, strict=True):
+        torch.testing.assert_close(weight.detach(), descend(ours(True), start, gradients))

@@ -229,7 +229,7 @@ def test_divergence_keeps_the_last_good_checkpoint(
     assert cause in capsys.readouterr().err
     assert last_checkpoint(tmp_path / "run/work/checkpoints/pretrain").name == "checkpoint-2"
     assert main(arguments) == 0
-    assert len(steps) == bad_step + 3
+    assert len(steps) == 4 + 3  # it stopped after step 4, and went on from step 2
     resumed, expected = weights(tmp_path, "pretrain"), weights(unbroken, "pretrain")
     torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
 

@@ -1,7 +1,9 @@
 import json
+import sys
 import tracemalloc
 from collections import Counter
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,9 +11,11 @@ import torch
 from models import tiny_model
 from training_data import chats, sentences, write_json_lines
 
+from sai.training import encoding_pool
 from sai.training.corpus import Corpus
 from sai.training.recipe import Stage
 from sai.training.rows import collate, training_rows, validation_rows
+from sai.training.sources import Example
 
 BOS, EOS, IM_START, IM_END = 1, 2, 3, 4
 
@@ -148,7 +152,8 @@ def test_documents_and_chats_cannot_share_a_source(corpus_of):
         corpus_of([{"text": "a"}, {"messages": chats(1)[0]}])
 
 
-def test_peak_memory_stays_flat_when_the_corpus_grows_tenfold(tmp_path, tokenizer):
+def test_peak_memory_stays_flat_when_the_corpus_grows_tenfold(tmp_path, tokenizer, monkeypatch):
+    monkeypatch.setattr(encoding_pool, "MOST_WORKERS", 2)
     text = " ".join(sentences(50))
 
     def peak(count):
@@ -161,4 +166,16 @@ def test_peak_memory_stays_flat_when_the_corpus_grows_tenfold(tmp_path, tokenize
         tracemalloc.stop()
         return highest
 
-    assert peak(1500) < 1.3 * peak(150)
+    smaller = peak(400)  # enough to fill the workers' queue
+    assert peak(4000) < 1.3 * smaller
+
+
+@pytest.mark.parametrize("platform", [sys.platform, "one without fork"])
+def test_workers_give_every_example_its_own_ids_in_order(tokenizer, monkeypatch, platform):
+    monkeypatch.setattr(encoding_pool, "BATCH_CHARACTERS", 300)
+    monkeypatch.setattr(encoding_pool, "sys", SimpleNamespace(platform=platform))
+    texts = sentences(200)
+    found = encoding_pool.encode_in_parallel((Example("", text) for text in texts), tokenizer)
+    assert [(example.content, ids[1:-1].tolist()) for example, ids in found] == [
+        (text, tokenizer.encode_text(text)) for text in texts
+    ]
