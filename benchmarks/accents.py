@@ -1,38 +1,84 @@
 """Accuracy and speed of accent restoration.
 
-    python benchmarks/accents.py TEST.jsonl... [--train TRAIN.jsonl.gz...] [--model M]
+    python benchmarks/accents.py [FILE[:SPLIT]...] [--model M] [--device D] [--words N]
 
-Every file holds {"text": ...} rows. Each line of a test text loses its accents and is restored.
-A word is a run of letters, so a syllable; numbers and punctuation do not count. It is right if it
-comes back as it was, with "hòa" and "hoà" taken as one spelling. "Syllables" leaves out the words
-that cannot be Vietnamese, such as "Paris", which are easy. The baseline gives each word its most
-frequent form in the training files, less any line that is also in a test.
+It measures the model-written messages, names and addresses in accents_texts/, and then each FILE
+of {"text": ...} rows. With :SPLIT, only the rows whose "split" has that value count.
+docs/accents.md explains the columns.
 """
 
 import argparse
+import random
 import re
 import time
 import unicodedata
 from collections import Counter
+from pathlib import Path
 
 import sai
 from sai.accents import Restorer, strip_accents
 from sai.accents.restorer import BEAMS
-from sai.accents.spelling import TONES, syllables
+from sai.accents.spelling import TONES
 from sai.files.text import read_json_lines
 
+TEXTS = Path(__file__).with_name("accents_texts")
 WORD = re.compile(r"(?:[^\W\d_][\u0300-\u036f]*)+")
 OLD_PLACEMENT = re.compile(f"(o(?=.[ae]$)|u(?=.y$))([{TONES}])(.)")
+STROKE = "\u0335"  # stands for the bar of đ, which Unicode does not decompose
+MARK = re.compile(r"[\u0300-\u036f]")
 
 
-def read(path):
-    for _, row in read_json_lines(path):
-        yield from filter(str.strip, unicodedata.normalize("NFC", row["text"]).splitlines())
+def read(location):
+    path, split = re.fullmatch(r"(.+?)(?::(\w+))?", str(location)).groups()
+    if path.endswith(".txt"):
+        texts = [Path(path).read_text(encoding="utf-8")]
+    else:
+        rows = (row for _, row in read_json_lines(path))
+        texts = (
+            row.get("text") or row["context"] for row in rows if split in (None, row.get("split"))
+        )
+    for text in texts:
+        yield from filter(WORD.search, unicodedata.normalize("NFC", text).splitlines())
+
+
+def sample(lines, words):
+    """Random lines, the same in every run, until they hold so many words."""
+    lines = list(dict.fromkeys(lines))
+    random.Random(0).shuffle(lines)
+    for line in lines:
+        if words <= 0:
+            return
+        words -= len(WORD.findall(line))
+        yield line
 
 
 def spelling(word):
     """One spelling for hòa and hoà."""
     return OLD_PLACEMENT.sub(r"\1\3\2", unicodedata.normalize("NFD", word.lower()))
+
+
+def partly_accented(line, rng):
+    """Half of the words lose their accents: random ones, the first half or the second half."""
+    count = len(WORD.findall(line))
+    lost = [2 * index < count for index in range(count)]
+    rng.choice([rng.shuffle, rng.shuffle, list.reverse, len])(lost)
+    return WORD.sub(lambda word: strip_accents(word[0]) if lost.pop() else word[0], line)
+
+
+def half_typed(line, rng):
+    """A bare line in which a third of the words with several marks keep some, as in đoi."""
+
+    def type_word(word):
+        letters = unicodedata.normalize("NFD", word[0])
+        letters = letters.replace("đ", "d" + STROKE).replace("Đ", "D" + STROKE)
+        marks = len(MARK.findall(letters))
+        kept = rng.randrange(1, marks) if marks > 1 and rng.random() < 1 / 3 else 0
+        keeps = rng.sample([True] * kept + [False] * (marks - kept), marks)
+        letters = MARK.sub(lambda mark: mark[0] * keeps.pop(), letters)
+        letters = letters.replace("d" + STROKE, "đ").replace("D" + STROKE, "Đ")
+        return unicodedata.normalize("NFC", letters)
+
+    return WORD.sub(type_word, line)
 
 
 def most_frequent_forms(paths, unseen):
@@ -47,40 +93,68 @@ def most_frequent_forms(paths, unseen):
     return {strip_accents(word): word for word, _ in reversed(merged.most_common())}
 
 
-def accuracy(pairs):
-    return f"{sum(spelling(a) == spelling(b) for a, b in pairs) / len(pairs):.1%}"
+def words_of(lines):
+    return WORD.findall("\n".join(lines))
+
+
+def right(lines, restored):
+    pairs = zip(words_of(lines), words_of(restored), strict=True)
+    return [spelling(word) == spelling(found) for word, found in pairs]
+
+
+def share(flags):
+    return f"{sum(flags) / len(flags):.1%}" if flags else "-"
+
+
+def measure(restorer, lines, forms, bare_only):
+    """One row of the table, by column."""
+    bare = [strip_accents(line) for line in lines]
+    start = time.perf_counter()
+    restored = restorer.restore(bare)
+    seconds = time.perf_counter() - start
+    scores = right(lines, restored)
+    row = {"Words": f"{len(scores):,}", "Right": share(scores)}
+    if forms:
+        guesses = [forms.get(word.lower(), word) for word in words_of(bare)]
+        row["Baseline"] = share(right(lines, guesses))
+    if not bare_only:
+        rng = random.Random(0)
+        typed = [partly_accented(line, rng) for line in lines]
+        row["Partly accented"] = share(right(lines, restorer.restore(typed)))
+        typed = [half_typed(line, rng) for line in lines]
+        pairs = zip(words_of(typed), right(lines, restorer.restore(typed)), strict=True)
+        row["Half-typed words"] = share([ok for word, ok in pairs if strip_accents(word) != word])
+        changed = [new != old for new, old in zip(restorer.restore(lines), lines, strict=True)]
+        row["Correct lines changed"] = f"{sum(changed)} of {len(lines):,} ({share(changed)})"
+    return row | {"Words a second": f"{len(scores) / seconds:,.0f}"}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tests", nargs="+")
-    parser.add_argument("--train", nargs="*", default=[])
+    parser.add_argument("files", nargs="*", metavar="FILE[:SPLIT]")
+    parser.add_argument("--half", choices=["test", "tune"], default="test", help="of our own texts")
+    parser.add_argument("--words", type=int, default=30_000, help="the most from each file")
+    parser.add_argument("--bare-only", action="store_true", help="a third of the work")
+    parser.add_argument("--train", nargs="*", default=[], help="text for the baseline")
     parser.add_argument("--model")
+    parser.add_argument("--device")
     parser.add_argument("--beam-size", type=int, default=BEAMS)
     parser.add_argument("--int8", action="store_true")
     arguments = parser.parse_args()
 
-    model, tokenizer = sai.load(arguments.model)
+    model, tokenizer = sai.load(arguments.model, arguments.device)
     model = model.quantize("int8") if arguments.int8 else model
     restorer = Restorer(model, tokenizer, arguments.beam_size)
     restorer.restore(["xin chao"])  # compiles the kernels
-    tests = {path: list(read(path)) for path in arguments.tests}
+    locations = [*sorted(TEXTS.glob(f"*_{arguments.half}.txt")), *arguments.files]
+    tests = {Path(each).name: list(sample(read(each), arguments.words)) for each in locations}
     forms = most_frequent_forms(arguments.train, set().union(*tests.values()))
 
-    print("| Text | Words | Right | Syllables right | Baseline | Words a second |")
-    print("|---|--:|--:|--:|--:|--:|")
-    for path, lines in tests.items():
-        bare = [strip_accents(line) for line in lines]
-        start = time.perf_counter()
-        restored = restorer.restore(bare)
-        seconds = time.perf_counter() - start
-        words, typed, found = (WORD.findall("\n".join(each)) for each in (lines, bare, restored))
-        pairs = list(zip(words, found, strict=True))
-        vietnamese = [pair for pair in pairs if strip_accents(pair[0]).lower() in syllables()]
-        guesses = [forms.get(word.lower(), word) for word in typed]
-        baseline = accuracy(list(zip(words, guesses, strict=True))) if forms else "-"
-        cells = f"{len(words):,}", accuracy(pairs), accuracy(vietnamese), baseline
-        print("|", " | ".join((path, *cells, f"{len(words) / seconds:,.0f}")), "|", flush=True)
+    for index, (name, lines) in enumerate(tests.items()):
+        row = measure(restorer, lines, forms, arguments.bare_only)
+        if index == 0:
+            print("| Text |", " | ".join(row), "|\n|---|" + "--:|" * len(row))
+        print("|", " | ".join((name, *row.values())), "|", flush=True)
 
 
 if __name__ == "__main__":
