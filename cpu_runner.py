@@ -25,6 +25,7 @@ class KernelRunner:
 
     def __init__(self, model: Network, keeps_replays: bool) -> None:
         self.model, self._keeps_replays = model, keeps_replays
+        getattr(model, "cpu_forms", dict)()
         quantized = any(isinstance(module, Int8Matrix) for module in model.modules())
         self.cache_dtype = torch.float16 if quantized and HAS_FLOAT16 else torch.float32
         self._threads = torch.get_num_threads()

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from .decoder_cuda import GraphRunner
 from .decoder_kv_buffer import KVBuffer, Placement
 from .decoder_torch import TorchRunner
 from .operators import PLAIN_TENSORS
@@ -35,9 +36,12 @@ def choose_runner(model: Network, keeps_replays: bool = False) -> Runner:
             f"the model's weights are on {' and '.join(devices)}, and generating needs them all "
             "on one real device; load it without device_map and call .to(device)"
         )
-    dtype = parameters[0].dtype
-    plain = dtype != torch.float64 and all(type(each) in PLAIN_TENSORS for each in parameters)
-    if devices != ["cpu"] or not plain or not all(map(_can_replay, model.modules())):
+    plain = all(type(each) in PLAIN_TENSORS for each in parameters)
+    if not plain or not all(map(_can_replay, model.modules())):
+        return TorchRunner(model)
+    if parameters[0].is_cuda:
+        return GraphRunner(model)
+    if devices != ["cpu"] or parameters[0].dtype == torch.float64:
         return TorchRunner(model)
     try:
         from .cpu_runner import KernelRunner
@@ -50,8 +54,8 @@ def choose_runner(model: Network, keeps_replays: bool = False) -> Runner:
 
 
 def describe_operators(model: Network) -> str:
-    if isinstance(choose_runner(model), TorchRunner):
-        return "PyTorch"
+    if isinstance(runner := choose_runner(model), TorchRunner):
+        return "PyTorch with CUDA graphs" if isinstance(runner, GraphRunner) else "PyTorch"
     threads = torch.get_num_threads()
     return f"Numba kernels on {threads} thread{'s' * (threads > 1)}"
 

@@ -57,15 +57,15 @@ def quantize_int8(model: nn.Module) -> None:
         if type(module) in replacements and getattr(module, "bias", None) is None:
             users.setdefault(id(module.weight), []).append(name)
     for names in users.values():
-        rounded = round_rows(model.get_parameter(f"{names[0]}.weight"))
+        rounded = quantize_rows(model.get_parameter(f"{names[0]}.weight"))
         for name in names:
             model.set_submodule(name, replacements[type(model.get_submodule(name))](*rounded))
     for module in model.modules():
-        if round_own := getattr(module, "round_weights", None):  # as stacked experts have
-            round_own()
+        if quantize_own := getattr(module, "quantize_weights", None):  # as stacked experts have
+            quantize_own()
     gather_weights(model.float().eval())
 
 
-def round_rows(weight: Tensor) -> tuple[Tensor, Tensor]:
+def quantize_rows(weight: Tensor) -> tuple[Tensor, Tensor]:
     scales = weight.abs().amax(dim=1).float().clamp(min=1e-30) / 127
     return (weight / scales[:, None]).round_().to(torch.int8), scales

@@ -32,7 +32,7 @@ class LatentBuffer(KVBuffer):
         return self.length
 
     def extend(self, tokens: int) -> list[LayerCache]:
-        """Room for more tokens at the end of every row, for `forward`; add to `length` after."""
+        """Make room for `forward`'s tokens at the end of each row. The caller updates `length`."""
         start, stop = self.length, self.length + tokens
         if stop > self.capacity:
             self._move_to(max(stop, 2 * self.capacity))
@@ -52,7 +52,7 @@ class LatentBuffer(KVBuffer):
 
 
 def _may_overwrite(part: Tensor) -> bool:
-    """Not if a backward pass may yet read it, nor outside the inference mode that made it."""
+    """A backward pass may still need it, and only inference mode may change what it made."""
     stranded = part.is_inference() and not torch.is_inference_mode_enabled()
     return not (stranded or part.requires_grad or torch.is_grad_enabled())
 

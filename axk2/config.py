@@ -10,7 +10,7 @@ from ..RotaryPositionalEmbedding import RotaryPositionalEmbedding
 from .layers import ACTIVATIONS
 from .rope import ScaledRope
 
-# The others change their frequencies with the length, which would spoil what is cached.
+# The other types change their frequencies with the length, which would spoil the cached keys.
 ROPE_TYPES = ("default", "yarn", "linear", "llama3")
 
 
@@ -57,5 +57,6 @@ def build_rope(config: Any) -> ScaledRope:
     with cpu:  # the model may be under construction on the meta device
         frequencies, magnitude = ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)
     # YaRN's temperature, applied to queries and keys alike.
-    heat = 1 + 0.1 * (rope.get("mscale_all_dim") or 0) * math.log(max(1, rope["factor"] or 1))
-    return ScaledRope(frequencies.tolist(), magnitude, heat**2)
+    stretch = max(1, rope["factor"] or 1)
+    temperature = 1 + 0.1 * (rope.get("mscale_all_dim") or 0) * math.log(stretch)
+    return ScaledRope(frequencies.tolist(), magnitude, temperature**2)

@@ -17,14 +17,15 @@ from .cache import store_positions
 from .experts import Stack, run_experts
 from .indexer import Index
 from .layers import Activation, sigmoid_gate
+from .mask import AttentionMask
 from .rope import even_then_odd
 from .router import Routing, route
-from .sight import Sight
 from .sparse import sparse_attention
 
 TASK_PRODUCTS = 2**18  # the fewest that are worth a task
 INDEX_ROWS = 80  # indexer heads of as many tokens as meet a stretch of keys at once
 INDEX_STRETCH = 128
+FORMS = FAST_FORMS
 
 
 def _empty(tape: Tape, *shape: int) -> Tensor:
@@ -99,11 +100,11 @@ def _sparse_attention(
     latents: Tensor,
     rank: int,
     index: Index | None,
-    sight: Sight,
+    mask: AttentionMask,
     scale: float,
     dropout: float,
 ) -> Tensor:
-    chosen = _choose(tape, index, sight)
+    chosen = _choose(tape, index, mask)
     (count, heads, width), top_k = _heads(query).shape, chosen.shape[1] - 1
     units = count * max(1, heads // 8)  # each unit gathers for itself
     tasks = tape.tasks(units, query.numel() * top_k, TASK_PRODUCTS)
@@ -115,8 +116,8 @@ def _sparse_attention(
     return out
 
 
-def _choose(tape: Tape, index: Index | None, sight: Sight) -> Tensor:
-    visible: Any = sight.mask
+def _choose(tape: Tape, index: Index | None, mask: AttentionMask) -> Tensor:
+    visible: Any = mask.visible
     prompts, tokens, slots = visible.shape
     scores = tape.empty(prompts, tokens, slots)
     if index is not None:
@@ -132,7 +133,7 @@ def _choose(tape: Tape, index: Index | None, sight: Sight) -> Tensor:
     tasks = tape.tasks(prompts * tokens, scores.numel())
     scratch = tape.empty(tasks, slots, dtype=torch.int64)
     chosen = tape.empty(prompts * tokens, top_k + 1, dtype=torch.int64)
-    tape.emit(cpu_attention.choose_keys, tasks, scores, visible, sight.positions, scratch, chosen)
+    tape.emit(cpu_attention.choose_keys, tasks, scores, visible, mask.positions, scratch, chosen)
     return chosen
 
 

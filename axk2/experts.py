@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..operators import few_row_linear, operator
-from ..operators_int8 import int8_linear, round_rows
+from ..operators_int8 import int8_linear, quantize_rows
 from .layers import ACTIVATIONS, Activation, FeedForward
 from .router import Router
 
@@ -57,11 +57,11 @@ class Experts(nn.Module):
         return run_experts(x, chosen, shares, gate_up, down, self.activation)
 
     @torch.no_grad()
-    def round_weights(self) -> None:
+    def quantize_weights(self) -> None:
         """Switch to int8, as `quantize` does for linear layers."""
         for name in list(self._parameters):
             stack = getattr(self, name)
-            weights, scales = round_rows(stack.flatten(0, 1))
+            weights, scales = quantize_rows(stack.flatten(0, 1))
             delattr(self, name)
             self.register_buffer(name, weights.view(stack.shape))
             self.register_buffer(f"{name}_scales", scales.view(stack.shape[:2]))

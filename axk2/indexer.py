@@ -9,7 +9,7 @@ from ..RotaryPositionalEmbedding import Rotation
 from .rope import rotate_halves
 
 POSITION_BITS = 30
-UNSEEN = -(2**62)  # below every priority
+UNSEEN = -(2**62)  # the priority of a masked key, which is below all others
 
 
 class Index(NamedTuple):
@@ -33,20 +33,20 @@ class Indexer(nn.Module):
     @torch.no_grad()  # a choice has no gradient
     def new_keys(self, x: Tensor, rotation: Rotation) -> Tensor:
         """[batch, tokens, 1, width]"""
-        return self._turned(self.k_norm(self.wk(x)), rotation)
+        return self._rotated(self.k_norm(self.wk(x)), rotation)
 
     @torch.no_grad()
     def forward(self, x: Tensor, query_latent: Tensor, keys: Tensor, rotation: Rotation) -> Index:
-        queries = self._turned(self.wq_b(query_latent), rotation)
+        queries = self._rotated(self.wq_b(query_latent), rotation)
         return Index(queries, self.weights_proj(x), keys, self.top_k)
 
-    def _turned(self, x: Tensor, rotation: Rotation) -> Tensor:
-        turning, still = x.unflatten(-1, (-1, sum(self.widths))).split(self.widths, dim=-1)
-        return torch.cat([rotate_halves(turning, rotation), still], dim=-1)
+    def _rotated(self, x: Tensor, rotation: Rotation) -> Tensor:
+        rope, nope = x.unflatten(-1, (-1, sum(self.widths))).split(self.widths, dim=-1)
+        return torch.cat([rotate_halves(rope, rotation), nope], dim=-1)
 
 
 def choose(index: Index, block: slice, visible: Tensor, positions: Tensor) -> Tensor:
-    """The best keys for a block of tokens, [batch, block, top_k], filled up with unseen ones."""
+    """The best keys [batch, block, top_k] of some tokens. Masked keys fill any spare places."""
     count = visible.shape[-1]
     queries, weights = index.queries[:, block].float(), index.weights[:, block].float()
     products = torch.einsum("bthw,bkw->bthk", queries, index.keys[:, :count].float()).relu_()

@@ -1,8 +1,7 @@
 """The adapter between `AXK2Network` and Transformers."""
 
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import fields
-from importlib import import_module
 from typing import Any
 
 import torch
@@ -18,9 +17,9 @@ from ..TransformerModel import documents
 from .cache import LatentBuffer, key_positions
 from .checkpoint import AXK2PreTrainedModel
 from .config import build_rope, check_config
+from .mask import AttentionMask
 from .network import AXK2Network, Trace
 from .router import Router
-from .sight import Sight
 
 BIAS_STEP = 1e-3
 # Older versions of Transformers say `past_key_values`, and newer ones `cache`.
@@ -65,13 +64,13 @@ class AXK2Model(AXK2Network, AXK2PreTrainedModel):
         caches = buffer.extend(tokens) if buffer else None
         known = key_positions(caches, positions) if caches else positions
         unpadded = attention_mask is None or attention_mask.all()
-        sight = Sight(
+        mask = AttentionMask(
             known,
             documents=documents(attention_mask, None if position_ids is None else known),
             real=None if unpadded else attention_mask[:, past:].bool(),  # type: ignore[index]
         )
         trace = Trace(*([] if self._wants(name, kwargs) else None for name in vars(Trace())))
-        hidden = self.forward_features(inputs, positions, sight, caches, trace)
+        hidden = self.forward_features(inputs, positions, mask, caches, trace)
         if buffer:
             buffer.length += tokens
         if trace.hidden_states is not None:
@@ -136,11 +135,15 @@ class AXK2ForCausalLM(SAIGenerationMixin, AXK2PreTrainedModel):
         return self.model(input_ids, use_cache=False, return_dict=True).last_hidden_state
 
     def init_cache(self, prompts: int, slots: int, dtype: torch.dtype) -> LatentBuffer:
-        if self.device.type == "cpu":
-            with suppress(ImportError):  # without Numba, torch's operators serve
-                import_module(".cpu_forms", __package__)
-                dtype = torch.promote_types(dtype, torch.float32)  # what those kernels read
+        if self.device.type == "cpu":  # this family's CPU kernels read only float32 latents
+            dtype = torch.promote_types(dtype, torch.float32)
         return self.model.init_cache(prompts, slots, dtype)
+
+    def cpu_forms(self) -> Mapping[Any, Callable[..., Any]]:
+        """How the CPU runner records this family's own operators."""
+        from .cpu_forms import FORMS  # imported late, because it loads Numba
+
+        return FORMS
 
     def prefill(self, tokens: Tensor, window: Window) -> None:
         self._read(tokens, window)
@@ -149,8 +152,8 @@ class AXK2ForCausalLM(SAIGenerationMixin, AXK2PreTrainedModel):
         return self.lm_head(self._read(tokens, window))
 
     def _read(self, tokens: Tensor, window: Window) -> Tensor:
-        sight = Sight(key_positions(window.layers, window.positions), window.mask[:, 0])
-        return self.model.forward_features(tokens, window.positions, sight, window.layers)
+        mask = AttentionMask(key_positions(window.layers, window.positions), window.mask[:, 0])
+        return self.model.forward_features(tokens, window.positions, mask, window.layers)
 
     def after_optimizer_step(self, bias_step: float = BIAS_STEP) -> None:
         """Balance the experts by the loads since the last call. Every process must call it."""

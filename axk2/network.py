@@ -17,8 +17,8 @@ from .attention import LatentAttention
 from .cache import LatentBuffer
 from .experts import MixtureOfExperts
 from .layers import FeedForward, GatedNorm
+from .mask import AttentionMask
 from .rope import ScaledRope
-from .sight import Sight
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,11 @@ NO_TRACE = Trace()
 
 
 class AXK2Block(nn.Module):
-    def __init__(self, config: Any, has_experts: bool, sharpness: float) -> None:
+    def __init__(self, config: Any, has_experts: bool, score_factor: float) -> None:
         super().__init__()
         self.has_experts = has_experts
         self.input_layernorm = GatedNorm(config)
-        self.self_attn = LatentAttention(config, sharpness)
+        self.self_attn = LatentAttention(config, score_factor)
         self.post_attention_layernorm: nn.Module
         self.mlp: nn.Module
         if has_experts:
@@ -49,9 +49,14 @@ class AXK2Block(nn.Module):
             self.mlp = FeedForward(config, config.intermediate_size)
 
     def forward(
-        self, x: Tensor, rotation: Rotation, sight: Sight, cache: LayerCache | None, trace: Trace
+        self,
+        x: Tensor,
+        rotation: Rotation,
+        mask: AttentionMask,
+        cache: LayerCache | None,
+        trace: Trace,
     ) -> Tensor:
-        x = x + self.self_attn(self.input_layernorm(x), rotation, sight, cache, trace.attentions)
+        x = x + self.self_attn(self.input_layernorm(x), rotation, mask, cache, trace.attentions)
         normed = self.post_attention_layernorm(x)
         return x + (self.mlp(normed, trace.router_logits) if self.has_experts else self.mlp(normed))
 
@@ -63,7 +68,7 @@ class AXK2Network(nn.Module):
         self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size, config.pad_token_id)
         self.rope = rope
         self.layers = nn.ModuleList(
-            AXK2Block(config, kind == "sparse", rope.sharpness)
+            AXK2Block(config, kind == "sparse", rope.score_factor)
             for kind in config.mlp_layer_types[: config.num_hidden_layers]
         )
         self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
@@ -73,7 +78,7 @@ class AXK2Network(nn.Module):
         self,
         inputs: Tensor,  # token ids [batch, length], or their embeddings
         positions: Tensor,  # [batch, length]
-        sight: Sight,
+        mask: AttentionMask,
         caches: Sequence[LayerCache] | None = None,
         trace: Trace = NO_TRACE,
     ) -> Tensor:
@@ -83,9 +88,9 @@ class AXK2Network(nn.Module):
             if trace.hidden_states is not None:
                 trace.hidden_states.append(x)
             if self.gradient_checkpointing and torch.is_grad_enabled() and not caches:
-                x = checkpoint(block, x, rotation, sight, None, trace, use_reentrant=False)
+                x = checkpoint(block, x, rotation, mask, None, trace, use_reentrant=False)
             else:
-                x = block(x, rotation, sight, caches[layer] if caches else None, trace)
+                x = block(x, rotation, mask, caches[layer] if caches else None, trace)
         return self.norm(x)
 
     def init_cache(self, prompts: int, slots: int, dtype: torch.dtype) -> LatentBuffer:

@@ -10,14 +10,14 @@ from ..RotaryPositionalEmbedding import Rotation, rotate, rotation_at
 
 
 class ScaledRope(nn.Module):
-    """`magnitude` scales the turned dimensions, and `sharpness` every attention score."""
+    """`magnitude` scales the rotated dimensions, and `score_factor` every attention score."""
 
-    def __init__(self, frequencies: Sequence[float], magnitude: float, sharpness: float) -> None:
+    def __init__(self, frequencies: Sequence[float], magnitude: float, score_factor: float) -> None:
         super().__init__()
-        # No buffer: a change of the model's type would round it, and loading would not fill it.
+        # As a buffer, this would be rounded by `model.half()` and left empty by loading.
         self.frequencies = torch.tensor(frequencies, dtype=torch.float32, device="cpu")
         self.magnitude = magnitude
-        self.sharpness = sharpness
+        self.score_factor = score_factor
 
     def forward(self, positions: Tensor) -> Rotation:
         frequencies = self.frequencies.to(positions.device, non_blocking=True)
@@ -25,12 +25,12 @@ class ScaledRope(nn.Module):
 
 
 def rotate_halves(x: Tensor, rotation: Rotation) -> Tensor:
-    """Turn x [batch, length, heads, width]. Dimension i pairs with i + width / 2."""
+    """Rotate x [batch, length, heads, width]. Dimension i pairs with i + width / 2."""
     return rotate(x.transpose(1, 2), rotation).transpose(1, 2)
 
 
 def rotate_neighbours(x: Tensor, rotation: Rotation) -> Tensor:
-    """Dimension 2i pairs with 2i + 1. They end up in halves, which leaves dot products alone."""
+    """Dimension 2i pairs with 2i + 1. The result is reordered, which no dot product notices."""
     return rotate_halves(even_then_odd(x), rotation)
 
 

@@ -32,7 +32,8 @@ class Router(nn.Module):
         count = config.n_routed_experts
         self.weight = nn.Parameter(torch.zeros(count, config.hidden_size, dtype=torch.float32))
         self.register_buffer("e_score_correction_bias", torch.zeros(count, dtype=torch.float32))
-        self.loads: Tensor | None = None  # no buffer, or DDP would give everyone rank 0's
+        # This is not a buffer, because DDP would overwrite every rank's buffer with rank 0's.
+        self.loads: Tensor | None = None
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For x [tokens, hidden]: the logits, the chosen experts and their shares."""
@@ -45,7 +46,7 @@ class Router(nn.Module):
 
     @torch.compiler.disable
     def _count_in_backward(self, chosen: Tensor, shares: Tensor) -> None:
-        """Only tokens that sway the loss count. Padding would all land on the same few experts."""
+        """Count only tokens with a gradient, since padding all goes to the same few experts."""
 
         def count(gradient: Tensor) -> None:
             loads = chosen.new_zeros(len(self.weight)) if self.loads is None else self.loads
@@ -54,7 +55,7 @@ class Router(nn.Module):
         shares.register_hook(count)
 
     def rebalance(self, step: float) -> None:
-        """Make each expert that had more than the mean load less attractive, and the rest more."""
+        """Lower the bias of each expert that had more than the mean load, and raise the rest."""
         if self.loads is None:
             return
         loads, self.loads = self.loads, None
@@ -66,15 +67,16 @@ class Router(nn.Module):
 
 @operator
 def route(logits: Tensor, bias: Tensor, routing: Routing) -> tuple[Tensor, Tensor]:
-    """The bias sways which experts are chosen, and not their shares."""
+    """The chosen experts and their shares. The bias affects the choice, but not the shares."""
     scores = logits.sigmoid()
-    appeal = scores.detach() + bias
+    biased_scores = scores.detach() + bias
     if routing.groups and routing.kept_groups:
-        grouped = appeal.unflatten(1, (routing.groups, -1))
-        merit = grouped.topk(2).values.sum(dim=-1)
-        best = merit.topk(routing.kept_groups, sorted=False).indices
-        appeal = (grouped * torch.zeros_like(merit).scatter_(1, best, 1)[:, :, None]).flatten(1)
-    chosen = appeal.topk(routing.experts, sorted=False).indices
+        grouped = biased_scores.unflatten(1, (routing.groups, -1))
+        group_scores = grouped.topk(2).values.sum(dim=-1)
+        best = group_scores.topk(routing.kept_groups, sorted=False).indices
+        kept = torch.zeros_like(group_scores).scatter_(1, best, 1)
+        biased_scores = (grouped * kept[:, :, None]).flatten(1)
+    chosen = biased_scores.topk(routing.experts, sorted=False).indices
     shares = scores.gather(1, chosen)
     if routing.normalize:
         shares = shares / (shares.sum(dim=1, keepdim=True) + 1e-20)

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..operators import operator
 from .indexer import Index, choose
-from .sight import Sight
+from .mask import AttentionMask
 
 # Numbers in a block's largest tensor: what a CPU's cache holds, and enough to keep a GPU busy.
 CPU_BLOCK_ITEMS = 2**21
@@ -28,18 +28,18 @@ def sparse_attention(
     latents: Tensor,
     rank: int,
     index: Index | None,
-    sight: Sight,
+    mask: AttentionMask,
     scale: float,
     dropout: float,
 ) -> Tensor:
     """Each head's mix of values, [batch, tokens, heads, rank]."""
-    if index is None and sight.is_plain(query.shape[1]):
+    if index is None and mask.is_causal(query.shape[1]):
         return _to_all(query, latents, None, scale, dropout)[..., :rank]
     # Gathering again in the backward pass is cheaper than keeping tokens x top_k latents.
     learning = torch.is_grad_enabled()
     to_chosen = partial(checkpoint, _to_chosen, use_reentrant=False) if learning else _to_chosen
     mixes = []
-    for block, visible, chosen in _blocks(query, index, sight):
+    for block, visible, chosen in _blocks(query, index, mask):
         if chosen is None:
             mixed = _to_all(
                 query[:, block], latents[:, : visible.shape[2]], visible, scale, dropout
@@ -49,40 +49,40 @@ def sparse_attention(
             mixed = to_chosen(query[:, block], latents, chosen, seen, scale, dropout)
         mixes.append(mixed[..., :rank])
     mixed = torch.cat(mixes, dim=1)
-    return mixed if sight.real is None else mixed * sight.real[:, :, None, None]
+    return mixed if mask.real is None else mixed * mask.real[:, :, None, None]
 
 
 def attention_weights(
-    query: Tensor, latents: Tensor, index: Index | None, sight: Sight, scale: float
+    query: Tensor, latents: Tensor, index: Index | None, mask: AttentionMask, scale: float
 ) -> Tensor:
     """For inspection: the weights that `sparse_attention` uses, [batch, heads, tokens, keys]."""
     allowed = query.new_zeros(*query.shape[:2], latents.shape[1], dtype=torch.bool)
-    for block, visible, chosen in _blocks(query, index, sight):
+    for block, visible, chosen in _blocks(query, index, mask):
         if chosen is not None:
             visible = visible & torch.zeros_like(visible).scatter_(2, chosen, True)
         allowed[:, block, : visible.shape[2]] = visible
     scores = torch.einsum("bthw,bkw->bhtk", query, latents) * scale
     weights = scores.masked_fill(~allowed[:, None], -torch.inf).softmax(dim=-1)
-    return weights if sight.real is None else weights * sight.real[:, None, :, None]
+    return weights if mask.real is None else weights * mask.real[:, None, :, None]
 
 
 def _blocks(
-    query: Tensor, index: Index | None, sight: Sight
+    query: Tensor, index: Index | None, mask: AttentionMask
 ) -> Iterator[tuple[slice, Tensor, Tensor | None]]:
-    """Each block of tokens, what it sees, and what it chooses if that may be less."""
+    """Each block of tokens, its mask, and its chosen keys if there are more than `top_k`."""
     batch, tokens, _, width = query.shape
-    items = sight.positions.shape[1]  # for one token
+    items = mask.positions.shape[1]  # for one token
     if index is not None:
         items = max(items * index.queries.shape[2], index.top_k * width)
     budget = CPU_BLOCK_ITEMS if query.is_cpu else ACCELERATOR_BLOCK_ITEMS
     size = min(max(4, budget // (batch * items)), MOST_BLOCK_TOKENS)
     for start in range(0, tokens, size):
         block = slice(start, start + size)
-        visible = sight.of(block, tokens)
+        visible = mask.for_block(block, tokens)
         if index is None or visible.shape[2] <= index.top_k:
             yield block, visible, None
         else:
-            yield block, visible, choose(index, block, visible, sight.positions)
+            yield block, visible, choose(index, block, visible, mask.positions)
 
 
 def _to_all(
@@ -100,7 +100,7 @@ def _to_all(
 def _to_chosen(
     query: Tensor, latents: Tensor, chosen: Tensor, seen: Tensor, scale: float, dropout: float
 ) -> Tensor:
-    """Each token has keys of its own, so tokens stand where heads would, and heads where tokens."""
+    """Each token has its own keys, so the axes of tokens and of heads swap roles in this call."""
     rows = torch.arange(len(latents), device=latents.device)[:, None, None]
     if latents.is_contiguous():  # copying whole rows is several times quicker than indexing
         own = F.embedding(rows * latents.shape[1] + chosen, latents.flatten(0, 1))

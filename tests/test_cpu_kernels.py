@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from sai import cpu_kernels, cpu_native, cpu_simd
 from sai.cpu_tape import Tape
 from sai.decoder_kv_buffer import store
-from sai.operators_int8 import int8_embedding, int8_linear, round_rows
+from sai.operators_int8 import int8_embedding, int8_linear, quantize_rows
 from sai.RotaryPositionalEmbedding import rotate, rotation_at
 from sai.SwiGLU import swiglu
 
@@ -63,23 +63,23 @@ def test_a_deep_product_of_many_rows_adds_each_column_once():
     for columns in range(1, 36):
         x, weight = torch.randn(6, 1100), torch.randn(columns, 1100) / 33
         check(F.linear, x, weight)
-        check(int8_linear, x, *round_rows(weight), tolerance=1e-3)
+        check(int8_linear, x, *quantize_rows(weight), tolerance=1e-3)
 
 
 def test_int8_linear(pick):
     depth = pick(SIZES)
-    weight = round_rows(torch.randn(pick(SIZES), depth) / depth**0.5)
+    weight = quantize_rows(torch.randn(pick(SIZES), depth) / depth**0.5)
     check(int8_linear, torch.randn(pick(SIZES[:8]), depth), *weight, tolerance=1e-3)
 
 
 def test_the_largest_int8_sums_do_not_overflow():
-    check(int8_linear, torch.ones(2, 9000), *round_rows(torch.ones(3, 9000)))
+    check(int8_linear, torch.ones(2, 9000), *quantize_rows(torch.ones(3, 9000)))
 
 
 def test_embeddings(pick):
     table, ids = torch.randn(9, pick(SIZES)), torch.randint(9, (2, pick(SIZES[:8])))
     check(F.embedding, ids, table.to(pick(STORED)))
-    check(int8_embedding, ids, *round_rows(table))
+    check(int8_embedding, ids, *quantize_rows(table))
 
 
 def test_operators_on_rows(pick):
