@@ -6,10 +6,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import torch
+    from transformers import PreTrainedTokenizerFast
+
+    from .axk2 import AXK2ForCausalLM
     from .configuration_sai import SAIConfig as SAIConfig
     from .decoder_prompt_cache import PromptCache as PromptCache
     from .modeling_sai import SAIForCausalLM as SAIForCausalLM
     from .tokenization_sai import SAITokenizer as SAITokenizer
+
+    # Wherever these are passed on, mypy checks our classes against `protocols`.
+    LoadedModel = SAIForCausalLM | AXK2ForCausalLM
+    LoadedTokenizer = SAITokenizer | PreTrainedTokenizerFast
 
 STARTER = Path(__file__).resolve().parent
 
@@ -19,9 +27,11 @@ _MODULE_OF = {
     "SAIConfig": ".configuration_sai",
     "SAIForCausalLM": ".modeling_sai",
     "SAITokenizer": ".tokenization_sai",
+    "teach": ".teaching",
 }
 _FAMILIES = {
     "SAI": (".modeling_sai", "SAIForCausalLM"),
+    "SAI-faq": (".modeling_faq", "SAIForFAQ"),
     "axk2": (".axk2", "AXK2ForCausalLM"),
 }
 
@@ -35,17 +45,20 @@ def __getattr__(name: str) -> Any:
 def family(model_type: str) -> tuple[Any, Any]:
     """The configuration class and the language model class for a `model_type`."""
     if model_type not in _FAMILIES:
-        known = " and ".join(map(repr, _FAMILIES))
+        known = ", ".join(map(repr, _FAMILIES))
         raise ValueError(f"model_type is {model_type!r}, and SAI runs only {known}")
     module, name = _FAMILIES[model_type]
     model_class = getattr(import_module(module, __name__), name)
     return model_class.config_class, model_class
 
 
-def load(model: str | Path | None = None, device: str | None = None) -> tuple[Any, Any]:
+def load(
+    model: str | Path | None = None, device: str | None = None
+) -> "tuple[LoadedModel, LoadedTokenizer]":
     """Load a model and its tokenizer from a folder or a Hub id; by default, the starter.
 
-    The checkpoint's own code never runs. `device` defaults to a GPU if there is one.
+    The checkpoint's own code never runs. `device` defaults to a GPU if there is one, except on a
+    Mac, where only the CPU has our kernels.
     """
     from .checkpoint import check_tokenizer, explain_load_errors
 
@@ -96,7 +109,7 @@ def _read_config(source: str) -> dict[str, Any]:
     return read_settings(path)
 
 
-def _choose_device(name: str | None) -> Any:
+def _choose_device(name: str | None) -> "torch.device":
     import torch
 
     accelerator = torch.accelerator.current_accelerator(check_available=True)
@@ -106,10 +119,11 @@ def _choose_device(name: str | None) -> Any:
         present += [accelerator.type, *(f"{accelerator.type}:{number}" for number in numbers)]
     if name is not None and str(name) not in present:
         raise ValueError(f"there is no device '{name}' here; choose from {', '.join(present)}")
-    return name or accelerator or "cpu"
+    default = "cpu" if accelerator is None or accelerator.type == "mps" else accelerator
+    return torch.device(name or default)
 
 
-def _load_tokenizer(source: str) -> Any:
+def _load_tokenizer(source: str) -> "LoadedTokenizer":
     from transformers import PreTrainedTokenizerFast
 
     from .checkpoint import find_file

@@ -2,19 +2,29 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError
 from transformers.utils import cached_file
 
+if TYPE_CHECKING:  # a tokenizer loads without the modelling code
+    from transformers import PreTrainedModel
+
 _WEIGHTS_FILE = re.compile(r"model(-\d{5}-of-\d{5})?\.safetensors(\.index\.json)?")
+# The data files that saving a model and its tokenizer writes.
 MODEL_FILE = re.compile(
     rf"{_WEIGHTS_FILE.pattern}|tokenizer\.model|chat_template\.jinja"
-    r"|(config|generation_config|tokenizer|tokenizer_config|added_tokens)\.json"
+    r"|(config|generation_config|tokenizer|tokenizer_config|added_tokens|faq)\.json"
+)
+# Those, and what others write. Left from an earlier model, a loader would read them with the new.
+LOADED_FILE = re.compile(
+    rf"{MODEL_FILE.pattern}|(adapter_config|special_tokens_map)\.json"
+    r"|(model|pytorch_model|adapter_model)[\w.-]*\.(safetensors|bin)(\.index\.json)?"
 )
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -32,12 +42,14 @@ class StagedSaving:
         with TemporaryDirectory(prefix=".sai-draft-", dir=folder) as scratch:
             draft = Path(scratch, folder.resolve().name)  # `push_to_hub=True` reads the name
             paths = super().save_pretrained(str(draft), *args, **kwargs)  # type: ignore[misc]
+            follow_umask(draft)
             names = {file.relative_to(draft) for file in draft.rglob("*") if file.is_file()}
             for name in names:
                 (folder / name).parent.mkdir(exist_ok=True)
                 (draft / name).replace(folder / name)
         if any(_WEIGHTS_FILE.fullmatch(str(name)) for name in names):
-            for file in folder.iterdir():  # an earlier save, sharded otherwise, could be loaded
+            # An earlier save may have other shards, which a loader could take for these.
+            for file in folder.iterdir():
                 if _WEIGHTS_FILE.fullmatch(file.name) and Path(file.name) not in names:
                     file.unlink()
         return paths and tuple(str(folder / Path(path).relative_to(draft)) for path in paths)
@@ -75,9 +87,16 @@ class StrictCheckpoint(StagedSaving):
         return super()._finalize_model_loading(model, load_config, loading_info)  # type: ignore[misc]
 
     def save_pretrained(self: Any, save_directory: Any, *args: Any, **kwargs: Any) -> None:
-        # A loaded config may name another's files. Saving enters those that it writes.
+        # A loaded config may name another's files. Saving names those that it writes.
         vars(self.config).pop("auto_map", None)
         super().save_pretrained(save_directory, *args, **kwargs)
+
+
+def follow_umask(folder: Path) -> None:
+    """Give the weights the permissions of the config: safetensors lets only the owner read them."""
+    for file in folder.glob("*.safetensors"):
+        with suppress(OSError):  # some file systems have no permissions
+            shutil.copymode(folder / "config.json", file)
 
 
 def find_file(source: str | Path, name: str) -> Path | None:
@@ -113,8 +132,10 @@ def explain_load_errors(source: Any) -> Iterator[None]:
         raise
 
 
-def check_tokenizer(tokenizer: Any, vocab_size: int) -> None:
+def check_tokenizer(tokenizer: Sized, vocab_size: int) -> None:
     """Refuse a tokenizer that can produce ids for which the model has no embedding."""
+    if not hasattr(tokenizer, "apply_chat_template"):
+        raise ValueError("text needs the model's tokenizer, as in generate(prompt, tokenizer, ...)")
     if len(tokenizer) > vocab_size:
         raise ValueError(
             f"the tokenizer has {len(tokenizer):,} tokens, but the model's embedding has only "
@@ -132,7 +153,7 @@ def _check_file(file: Path) -> None:
         read_settings(file)
 
 
-def _faults(model: Any, report: Any, any_shape: bool) -> list[str]:
+def _faults(model: "PreTrainedModel", report: Any, any_shape: bool) -> list[str]:
     misshapen = {
         name: f"{name} is {list(found)} instead of {list(expected)}"
         for name, found, expected in report.mismatched_keys
@@ -141,7 +162,7 @@ def _faults(model: Any, report: Any, any_shape: bool) -> list[str]:
     faults = []
     for head, embedding in model.all_tied_weights_keys.items():
         pair = {head, embedding}
-        if pair & missing:  # either stands for both
+        if pair & missing:  # a file needs only one of a tied pair
             missing.discard(head if head in missing else embedding)
         elif not pair & misshapen.keys():
             first, second = map(model.get_parameter, pair)

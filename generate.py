@@ -2,24 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
-
-import numpy as np
 
 from .checkpoint import check_tokenizer
 from .decoder_prompt_cache import PromptCache
-from .generate_prompt import Prompt, build_input, is_sai
+from .generate_prompt import Prompt, build_input
+from .generate_tokens import decode, numbers_and_bytes, special_ids, stop_detector, stops_as_written
+from .protocols import LanguageModel, Tokenizer
 from .search import Hypothesis, Rules, Search
 from .search_options import SearchOptions
-from .tokenization_sai import BOS, EOS, IM_END, IM_START, UNK
 
 __all__ = ["Alternative", "Answer", "TextSearch", "build_input", "generate", "stream"]
 
 BATCH_BEAMS = 80  # a wider batch is no faster on a CPU
 BATCH_SLOTS = 32_768  # bounds the KV buffer
-TAIL_IDS = 8  # more than a character takes
-UNFINISHED_CHARACTER = "\ufffd"
+TAIL_IDS = 8  # more ids than any one character takes
 
 
 @dataclass(frozen=True)
@@ -38,51 +35,53 @@ class Answer(Alternative):
 
 
 def generate(
-    model: Any,
+    model: LanguageModel,
     prompt: Prompt | Sequence[Prompt],
-    tokenizer: Any,
+    tokenizer: Tokenizer,
     *values: Any,
     system: str | None = None,
     details: bool = False,
     prompt_cache: PromptCache | None = None,
+    continue_text: bool = False,
     **settings: Any,
 ) -> Any:
     """Answer a question or a chat, or each of a list of them. `settings` are `SearchOptions`."""
     options = SearchOptions.read(*values, **settings)
-    several = _several(prompt)
+    several = several_prompts(prompt)
     questions: list[Any] = several or [prompt]
     prompts = []
     for number, question in enumerate(questions, 1):
         try:
-            prompts.append(fit_prompt(model, question, tokenizer, options, system))
+            prompts.append(fit_prompt(model, question, tokenizer, options, system, continue_text))
         except ValueError as error:
-            raise ValueError(f"prompt {number}: {error}" if several else str(error)) from None
+            raise type(error)(f"prompt {number}: {error}" if several else str(error)) from None
     if prompt_cache and len(prompts) > 1:
         raise ValueError("prompt_cache takes one prompt, not a list of them")
-    answers = answer_all(model, tokenizer, prompts, options, prompt_cache)
+    answers = answer_all(model, tokenizer, prompts, options, prompt_cache, trim=not continue_text)
     results = [answer if details else answer.text for answer in answers]
     return results if several else results[0]
 
 
 def stream(
-    model: Any,
+    model: LanguageModel,
     prompt: Prompt,
-    tokenizer: Any,
+    tokenizer: Tokenizer,
     *values: Any,
     system: str | None = None,
     prompt_cache: PromptCache | None = None,
+    continue_text: bool = False,
     **settings: Any,
 ) -> Iterator[str]:
     """Pieces of text that join to what `generate` returns. Bad input raises at once."""
     options = SearchOptions.read(*values, **settings)
-    if _several(prompt):
+    if several_prompts(prompt):
         raise ValueError("stream takes one prompt; give a list of them to generate")
-    ids = fit_prompt(model, prompt, tokenizer, options, system)
-    search = TextSearch(model, tokenizer, [ids], options, prompt_cache)
+    ids = fit_prompt(model, prompt, tokenizer, options, system, continue_text)
+    search = TextSearch(model, tokenizer, [ids], options, prompt_cache, trim=not continue_text)
     return (piece for _ in search if (piece := search.new_text(0)))
 
 
-def _several(prompt: Any) -> list[Any]:
+def several_prompts(prompt: Any) -> list[Any]:
     """The prompts of a list, an array or a table's column; none if it is one question or chat."""
     items = prompt.tolist() if hasattr(prompt, "tolist") else prompt
     if isinstance(items, str | bytes) or not isinstance(items, Sequence) or not items:
@@ -91,29 +90,34 @@ def _several(prompt: Any) -> list[Any]:
 
 
 def fit_prompt(
-    model: Any, prompt: Prompt, tokenizer: Any, options: SearchOptions, system: str | None = None
+    model: LanguageModel,
+    prompt: Prompt,
+    tokenizer: Tokenizer,
+    options: SearchOptions,
+    system: str | None = None,
+    continue_text: bool = False,
 ) -> list[int]:
     """A prompt's ids. Old turns make way for the answer, up to half of the context."""
-    if not hasattr(tokenizer, "apply_chat_template"):
-        raise ValueError("a text prompt needs its tokenizer: generate(prompt, tokenizer, ...)")
     check_tokenizer(tokenizer, model.config.vocab_size)
     context = model.config.max_position_embeddings
     room = min(options.max_new_tokens, context // 2)
-    return build_input(prompt, tokenizer, system, context, room)
+    return build_input(prompt, tokenizer, system, context, room, continue_text)
 
 
 def answer_all(
-    model: Any,
-    tokenizer: Any,
+    model: LanguageModel,
+    tokenizer: Tokenizer,
     prompts: Sequence[Sequence[int]],
     options: SearchOptions,
     cache: PromptCache | None = None,
-    progress: Callable[[int], Any] = lambda _: None,
+    progress: Callable[[int], object] = lambda _: None,
+    trim: bool = True,
 ) -> list[Answer]:
     """The answers in the order of the prompts. `progress` hears each finished batch's size."""
     answers: dict[int, Answer] = {}
     for batch in _batches(prompts, options):
-        search = TextSearch(model, tokenizer, [prompts[index] for index in batch], options, cache)
+        together = [prompts[index] for index in batch]
+        search = TextSearch(model, tokenizer, together, options, cache, trim=trim)
         search.run()
         answers |= {index: search.answer(place) for place, index in enumerate(batch)}
         progress(len(batch))
@@ -139,8 +143,8 @@ class TextSearch(Search):
 
     def __init__(
         self,
-        model: Any,
-        tokenizer: Any,
+        model: LanguageModel,
+        tokenizer: Tokenizer,
         prompts: Sequence[Sequence[int]],
         options: SearchOptions,
         cache: PromptCache | None = None,
@@ -150,7 +154,7 @@ class TextSearch(Search):
         self.tokenizer, self.trim = tokenizer, trim
         self.stops = stops_as_written(tokenizer, options.stop)
         self._sent = [(0, 0)] * len(prompts)  # from which id on, how many characters were sent
-        stop_ids, never_ids = _special_ids(model, tokenizer)
+        stop_ids, never_ids = special_ids(model, tokenizer)
         allowed = options.allowed_tokens
         rules = Rules(
             stop_ids=stop_ids,
@@ -202,54 +206,3 @@ class TextSearch(Search):
             ]
         text = text[: min(ends, default=None)]
         return text.strip() if self.trim else text, stopped
-
-
-def decode(tokenizer: Any, ids: list[int]) -> str:
-    text = tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-    return text.rstrip(UNFINISHED_CHARACTER)
-
-
-def stops_as_written(tokenizer: Any, stops: Sequence[str]) -> list[str]:
-    """SAI writes only lower-case, composed text, so that is how it would write a stop string."""
-    if not is_sai(tokenizer):
-        return list(stops)
-    written = (decode(tokenizer, tokenizer.encode_text(stop)).removeprefix(" ") for stop in stops)
-    return [stop for stop in written if stop]
-
-
-def stop_detector(
-    tokenizer: Any, stops: Sequence[str]
-) -> Callable[[list[int], list[int]], list[bool]] | None:
-    """A function that tells which of the `offers` would complete a stop string after `history`."""
-    if not stops:
-        return None
-    reach = max(len(stop.encode()) for stop in stops) + 1  # a token holds at least a byte
-
-    def completes_stop(history: list[int], offers: list[int]) -> list[bool]:
-        tail = history[-reach:]
-        known = len(decode(tokenizer, tail))
-        texts = (decode(tokenizer, [*tail, offer]) for offer in offers)
-        return [any(s in text[max(0, known - len(s) + 1) :] for s in stops) for text in texts]
-
-    return completes_stop
-
-
-def _special_ids(model: Any, tokenizer: Any) -> tuple[list[int], list[int]]:
-    """The ids that end an answer, and those that never appear in one."""
-    size = model.config.vocab_size
-    if is_sai(tokenizer):
-        return [EOS, IM_END], [UNK, BOS, IM_START, *range(len(tokenizer), size)]
-    configured = model.generation_config.eos_token_id
-    stop_ids = [*(configured if isinstance(configured, list) else [configured])]
-    return [token for token in (*stop_ids, tokenizer.eos_token_id) if token is not None], []
-
-
-def numbers_and_bytes(tokenizer: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """Years share digits and emoji share bytes, so these pieces must be free to repeat."""
-
-    @cache
-    def is_exempt(token: int) -> bool:
-        text = decode(tokenizer, [int(token)])  # part of a character decodes to nothing
-        return not text or UNFINISHED_CHARACTER in text or any(map(str.isdigit, text))
-
-    return np.vectorize(is_exempt, otypes=[bool])

@@ -9,9 +9,11 @@ from transformers.utils import GENERATION_CONFIG_NAME, cached_file
 
 from .decoder_runner import describe_operators
 from .generate import generate, stream
+from .generate_adapters import check_adapters, checks_adapters
 from .generate_tensors import generate_tensors
 from .operators import gather_weights
 from .operators_int8 import quantize_int8
+from .protocols import LanguageModel
 
 HUB_ARGUMENTS = (
     *("cache_dir", "force_download", "proxies", "local_files_only"),
@@ -20,7 +22,10 @@ HUB_ARGUMENTS = (
 
 
 class SAIGenerationMixin:
-    """The name matters: it stops the Auto classes from mixing in Transformers' own generation."""
+    """Generation for a `PreTrainedModel` that is a `protocols.Network`.
+
+    Its name must hold "GenerationMixin", or the Auto classes would add Transformers' own.
+    """
 
     generation_config: GenerationConfig
 
@@ -31,32 +36,42 @@ class SAIGenerationMixin:
         generate(input_ids, attention_mask=..., num_beams=..., ...) -> LongTensor
         """
         try:
-            _check_adapters(self)
+            check_adapters(self)
             arguments = _first_by_position(arguments, options)
             if not arguments or arguments[0] is None or isinstance(arguments[0], Tensor):
-                return generate_tensors(self, *arguments, **options)
+                return self._generate_ids(*arguments, **options)
             if isinstance(arguments[0], Mapping):
                 raise ValueError("give a list of messages, or unpack a tokenizer's output with **")
             if len(arguments) == 1:
                 options.setdefault("tokenizer", None)  # for an error that says what is missing
-            return generate(self, *arguments, **options)
+            return self._generate_text(*arguments, **options)
         finally:
             if options.get("streamer") is not None:
                 options["streamer"].end()  # or an error would leave its reader waiting for ever
 
+    @checks_adapters
     def stream(self, /, *arguments: Any, **options: Any) -> Iterator[str]:
         """Yield the answer to one prompt in pieces; the arguments are those of `generate`."""
-        _check_adapters(self)
-        return stream(self, *_first_by_position(arguments, options), **options)
+        return self._stream_text(*_first_by_position(arguments, options), **options)
+
+    # A model that does not answer by searching overrides these three.
+    def _generate_text(self: Any, /, *arguments: Any, **options: Any) -> Any:
+        return generate(self, *arguments, **options)
+
+    def _stream_text(self: Any, /, *arguments: Any, **options: Any) -> Iterator[str]:
+        return stream(self, *arguments, **options)
+
+    def _generate_ids(self: Any, /, *arguments: Any, **options: Any) -> Tensor:
+        return generate_tensors(self, *arguments, **options)
 
     def quantize(self: Any, kind: str) -> Any:
-        """Switch to 8-bit weights in place, for faster answers. Returns the model."""
+        """Switch to 8-bit weights in place, and return the model."""
         if kind != "int8":
             raise ValueError(f'quantize takes "int8", not {kind!r}')
         quantize_int8(self)
         return self
 
-    def describe_operators(self: Any) -> str:
+    def describe_operators(self: LanguageModel) -> str:
         """Which operators `generate` will use, in words."""
         return describe_operators(self)
 
@@ -97,27 +112,6 @@ class SAIGenerationMixin:
     def _use_generation_config(self, config: GenerationConfig) -> None:
         config.do_sample = bool(config.do_sample)  # left unset, `pipeline` would sample
         self.generation_config = config
-
-
-def _check_adapters(model: Any) -> None:
-    """Refuse what PEFT does through Transformers' own loop, and so would not reach our search."""
-    # PEFT hooks these arguments onto its layers for one call, and leaves them there on an error.
-    by_row = [
-        module._forward_pre_hooks.pop(key)
-        for module in model.modules()
-        for key, hook in list(module._forward_pre_hooks.items())
-        if {"adapter_names", "alora_offsets"} & getattr(hook, "keywords", {}).keys()
-    ]
-    wrapper = getattr(model.prepare_inputs_for_generation, "__self__", model)
-    configs = getattr(wrapper, "peft_config", {}).values()
-    unsupported = {
-        "prompt or prefix tuning": any(each.is_prompt_learning for each in configs),
-        "aLoRA": any(getattr(each, "alora_invocation_tokens", None) for each in configs),
-        "adapter_names": by_row,
-    }
-    for name, present in unsupported.items():
-        if present:
-            raise ValueError(f"generate does not support PEFT's {name}; use one LoRA at a time")
 
 
 def _first_by_position(arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import GenerationConfig
+from transformers.generation.streamers import BaseStreamer
 
-from .generate import stop_detector, stops_as_written
+from .generate_tokens import stop_detector, stops_as_written
+from .protocols import LanguageModel, Tokenizer
 from .search import Rules, Search
 from .search_options import RANGES, RENAMED, SearchOptions, check_range
 
@@ -27,20 +29,20 @@ HANDLED = {
 
 
 def generate_tensors(
-    model: Any,
+    model: LanguageModel,
     input_ids: Tensor | None = None,
     generation_config: GenerationConfig | None = None,
     *,
     attention_mask: Tensor | None = None,
     stopping_criteria: Sequence[Callable[..., Any]] | None = None,
     prefix_allowed_tokens_fn: Callable[[int, Tensor], Sequence[int]] | None = None,
-    streamer: Any = None,
-    tokenizer: Any = None,
+    streamer: BaseStreamer | None = None,
+    tokenizer: Tokenizer | None = None,
     **overrides: Any,
 ) -> Tensor:
     """The padded prompts followed by their new ids, [batch * num_return_sequences, length]."""
     settings = _settings([model.generation_config, generation_config], overrides)
-    given, prompts = _read_prompts(input_ids, attention_mask, settings)
+    given, prompts = read_prompts(input_ids, attention_mask, settings)
     options = _options(settings, given.shape[1])
     returned = settings["num_return_sequences"]
     # Sampling repeats each prompt; a beam search returns its runners-up.
@@ -52,18 +54,21 @@ def generate_tensors(
 
     stop_ids = torch.as_tensor(settings.get("eos_token_id", [])).flatten().tolist()
     pad = settings.get("pad_token_id", stop_ids[0] if stop_ids else 0)
-    if options.stop and tokenizer is None:
-        raise ValueError("stop_strings needs tokenizer= as well")
+    completes_stop = None
+    if options.stop:
+        if tokenizer is None:
+            raise ValueError("stop_strings needs tokenizer= as well")
+        completes_stop = stop_detector(tokenizer, stops_as_written(tokenizer, options.stop))
 
     def allowed(row: int, ids: list[int]) -> Sequence[int] | None:
-        so_far = _append(given[row : row + 1], [ids], pad)[0]
+        so_far = append_ids(given[row : row + 1], [ids], pad)[0]
         return prefix_allowed_tokens_fn and prefix_allowed_tokens_fn(row // copies, so_far)
 
     rules = Rules(
         stop_ids=stop_ids,
         counts_prompt=True,
         allowed=allowed if prefix_allowed_tokens_fn else None,
-        completes_stop=stop_detector(tokenizer, stops_as_written(tokenizer, options.stop)),
+        completes_stop=completes_stop,
     )
     search = Search(model, prompts, options, rules)
     _drive(search, given, pad, stopping_criteria or (), streamer)
@@ -71,11 +76,15 @@ def generate_tensors(
     each = returned // copies
     found = [search.results[row] for row in range(len(prompts))]
     new = [best[min(rank, len(best) - 1)].ids for best in found for rank in range(each)]
-    return _append(given.repeat_interleave(each, 0), new, pad)
+    return append_ids(given.repeat_interleave(each, 0), new, pad)
 
 
 def _drive(
-    search: Search, given: Tensor, pad: int, criteria: Sequence[Callable[..., Any]], streamer: Any
+    search: Search,
+    given: Tensor,
+    pad: int,
+    criteria: Sequence[Callable[..., Any]],
+    streamer: BaseStreamer | None,
 ) -> None:
     """Run the search, asking the criteria and telling the streamer after each step."""
     rows, streamed = range(len(given)), 0
@@ -83,7 +92,7 @@ def _drive(
         streamer.put(given.cpu())
     for _ in search:
         if criteria:  # each keeps state by row, so each sees the whole batch, in its first order
-            so_far = _append(given, [search.leader(row) for row in rows], pad)
+            so_far = append_ids(given, [search.leader(row) for row in rows], pad)
             for criterion in criteria:
                 verdicts = torch.as_tensor(criterion(so_far, None)).expand(len(given))
                 for row in verdicts.nonzero().flatten().tolist():
@@ -97,13 +106,16 @@ def _drive(
             streamed = ready
 
 
-def _append(given: Tensor, new: Sequence[list[int]], pad: int) -> Tensor:
+def append_ids(given: Tensor, new: Sequence[list[int]], pad: int) -> Tensor:
+    """Each row of `given` followed by its new ids, padded on the right."""
     width = max(map(len, new))
     padded = [ids + [pad] * (width - len(ids)) for ids in new]
     return torch.cat([given, given.new_tensor(padded)], dim=1)
 
 
-def _settings(configs: Sequence[Any], overrides: dict[str, Any]) -> dict[str, Any]:
+def _settings(
+    configs: Sequence[GenerationConfig | None], overrides: dict[str, Any]
+) -> dict[str, Any]:
     """The options in force, later sources first. A keyword that is None switches its option off."""
     known = vars(GenerationConfig())
     stored = {
@@ -146,7 +158,7 @@ def _options(settings: dict[str, Any], width: int) -> SearchOptions:
     )
 
 
-def _read_prompts(
+def read_prompts(
     input_ids: Tensor | None, attention_mask: Tensor | None, settings: dict[str, Any]
 ) -> tuple[Tensor, list[list[int]]]:
     """The ids as given, and each row without its padding."""

@@ -1,7 +1,7 @@
 """The adapter between `TransformerModel` and Transformers."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -30,6 +30,7 @@ class SAIForCausalLM(SAIGenerationMixin, StrictCheckpoint, TransformerModel, Pre
     _no_split_modules = ["DecoderBlock"]
     _tied_weights_keys = {"lm_head.weight": "embed.weight"}
     _input_embed_layer = "embed"
+    trains_every_weight = True  # each step gives every weight a gradient
 
     def __init__(self, config: SAIConfig) -> None:
         super().__init__(
@@ -53,6 +54,22 @@ class SAIForCausalLM(SAIGenerationMixin, StrictCheckpoint, TransformerModel, Pre
             initialization.normal_(module.weight, std=self.config.d_model**-0.5)
         elif isinstance(module, nn.RMSNorm):
             initialization.ones_(module.weight)
+
+    @classmethod
+    def config_defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """What a new model with SAI's tokenizer needs in its config, beside a recipe's settings."""
+        return {}
+
+    @torch.no_grad()
+    def init_for_pretraining(self) -> None:
+        """Blocks that begin near the identity, and a head that begins unsure, learn sooner."""
+        self.embed.weight.mul_(0.35)
+        for name, weight in self.blocks.named_parameters():
+            if name.endswith(("gqa.wo.weight", "ffn.down.weight")):
+                weight.mul_(0.2)
+
+    def after_optimizer_step(self) -> None:
+        """The optimiser's step is the whole update."""
 
     @property
     def base_model(self) -> nn.Module:
@@ -164,6 +181,6 @@ def _inputs_of(modules: Iterable[nn.Module]) -> Iterator[list[Tensor]]:
 
 
 SAIForCausalLM.register_for_auto_class("AutoModelForCausalLM")
-# Or `pipeline` calls the model unsupported. The key is this very config class, not the name
-# "SAI", so a folder's own code still comes first.
+# Without this, `pipeline` reports the model as unsupported. The key is this very config class, not
+# the name "SAI", so a folder's own code still comes first.
 AutoModelForCausalLM.register(SAIConfig, SAIForCausalLM, exist_ok=True)

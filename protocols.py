@@ -1,11 +1,11 @@
 """What SAI's parts ask of a model and of a tokenizer, whichever family they belong to."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
-from transformers import GenerationConfig, PreTrainedConfig
+from transformers import AddedToken, GenerationConfig, PreTrainedConfig
 
 from .decoder_kv_buffer import KVBuffer, Window
 
@@ -30,30 +30,90 @@ class Network(Protocol):
 
 
 class LanguageModel(Network, Protocol):
-    """A network with the settings that a search reads."""
+    """A network with its settings, as `sai.load` returns it.
+
+    A new family writes `forward_features` and `lm_head`. It inherits the rest from
+    `PreTrainedModel` and `SAIGenerationMixin`.
+    """
+
+    generation_config: GenerationConfig
+    name_or_path: str
+    training: bool
+
+    def forward_features(self, tokens: Tensor, /) -> Tensor:
+        """Token ids [batch, length] to the hidden states that `lm_head` turns into logits."""
+
+    @property
+    def lm_head(self) -> nn.Module: ...
 
     @property
     def config(self) -> PreTrainedConfig: ...
 
     @property
-    def generation_config(self) -> GenerationConfig: ...
+    def device(self) -> torch.device: ...
+
+    @property
+    def dtype(self) -> torch.dtype: ...
+
+    def generate(self, /, *arguments: Any, **options: Any) -> Any: ...
+
+    def stream(self, /, *arguments: Any, **options: Any) -> Iterator[str]: ...
+
+    def quantize(self, kind: str) -> "LanguageModel": ...
+
+    def describe_operators(self) -> str: ...
+
+    def num_parameters(self) -> int: ...
+
+    def train(self, mode: bool = True) -> "LanguageModel": ...
+
+    def eval(self) -> "LanguageModel": ...
+
+    def save_pretrained(self, save_directory: Any) -> None: ...
 
 
 class Tokenizer(Protocol):
-    """The part of a Transformers tokenizer that SAI uses."""
-
-    bos_token_id: int | None
-    eos_token_id: int | None
+    """The part of a Transformers tokenizer that SAI uses. `is_sai` tells whether it is our own."""
 
     @property
-    def added_tokens_decoder(self) -> Mapping[int, Any]: ...
+    def bos_token_id(self) -> int | None: ...
+
+    @property
+    def eos_token_id(self) -> int | None: ...
+
+    @property
+    def chat_template(self) -> object: ...
+
+    @property
+    def added_tokens_decoder(self) -> Mapping[int, AddedToken]: ...
 
     def __len__(self) -> int: ...
 
-    def __call__(self, text: Sequence[str], **options: Any) -> Any: ...
+    def encode(
+        self,
+        text: str,
+        *,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+        verbose: bool = True,
+    ) -> list[int]: ...
 
-    def encode(self, text: str, **options: Any) -> list[int]: ...
+    def decode(
+        self,
+        token_ids: list[int],
+        *,
+        skip_special_tokens: bool = False,
+        clean_up_tokenization_spaces: bool | None = None,
+    ) -> Any:
+        """A string. Transformers annotates it as a string or a list, for it also takes batches."""
 
-    def decode(self, token_ids: list[int], **options: Any) -> str: ...
+    def apply_chat_template(
+        self,
+        conversation: list[dict[str, str]],
+        *,
+        add_generation_prompt: bool = False,
+        continue_final_message: bool = False,
+        tokenize: bool = True,
+    ) -> Any: ...
 
-    def apply_chat_template(self, conversation: Any, **options: Any) -> Any: ...
+    def save_pretrained(self, save_directory: Any) -> object: ...

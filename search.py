@@ -2,16 +2,27 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from transformers import PreTrainedConfig
 
 from .decoder import Decoder
 from .decoder_prompt_cache import PromptCache
-from .search_options import SearchOptions, default_ngram
-from .search_rules import draw, keep_only, largest, log_sum_exp, penalize, repeated_ngrams
+from .generate_prompt import check_room
+from .protocols import LanguageModel
+from .search_options import SearchOptions
+from .search_rules import (
+    draw,
+    keep_only,
+    largest,
+    log_sum_exp,
+    penalize,
+    penalize_counts,
+    repeated_ngrams,
+)
 
 
 @dataclass(frozen=True)
@@ -47,20 +58,22 @@ def _rank(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Search:
-    """Iterate over it to take steps; a prompt's hypotheses appear in `results` when it is done."""
+    """Iterate over it to take steps; a prompt's hypotheses appear in `results` when it is done.
+
+    A caller that has a decoder of its own uses `first_step`, and then `advance` until `done`.
+    """
 
     def __init__(
         self,
-        model: Any,
+        model: LanguageModel,
         prompts: Sequence[Sequence[int]],
         options: SearchOptions,
         rules: Rules,
         cache: PromptCache | None = None,
         seeds: Sequence[int | None] | None = None,
     ) -> None:
-        _check_prompts(prompts, model.config)
-        if options.no_repeat_ngram is None:
-            options = replace(options, no_repeat_ngram=default_ngram(model.generation_config))
+        check_prompts(prompts, model.config)
+        options = options.for_model(model.generation_config)
         self.model, self.prompts, self.options, self.rules = model, prompts, options, rules
         self.cache = cache
         self.results: dict[int, list[Hypothesis]] = {}
@@ -81,7 +94,8 @@ class Search:
         self.finished = Beams(ids.repeat(options.beams, axis=1), nothing)
         self.streak = np.zeros(len(prompts), int)  # steps for which a finished one has led
 
-        self.is_stop = np.isin(np.arange(model.config.vocab_size), rules.stop_ids)
+        self.is_stop = np.zeros(model.config.vocab_size, bool)
+        self.is_stop[[token for token in rules.stop_ids if 0 <= token < len(self.is_stop)]] = True
         wanted = (seeds or [options.seed] * len(prompts)) if options.samples else ()
         self.randoms = [np.random.default_rng(_seed(seed)) for seed in wanted]
 
@@ -92,7 +106,7 @@ class Search:
             while True:
                 tokens, parents = self.advance(logits)
                 yield
-                if len(self.results) == len(self.prompts):
+                if self.done:
                     return
                 if len(self.results) + len(self.prompt_of_row) > len(self.prompts):
                     rows = decoder.keep(~np.isin(self.prompt_of_row, list(self.results)))
@@ -100,9 +114,22 @@ class Search:
                     tokens, parents = tokens[rows], parents[rows]
                 logits = decoder.step(tokens, parents)
 
+    @property
+    def done(self) -> bool:
+        return len(self.results) == len(self.prompts)
+
+    def first_step(self) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens and parents for a decoder that has read all but each prompt's last token."""
+        last = np.array([self.prompts[index][-1:] for index in self.prompt_of_row])
+        tokens = last.repeat(self.options.beams, axis=1)
+        return tokens, np.zeros_like(tokens)
+
     def advance(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Take one step. Returns what the decoder needs for the next: tokens and parents."""
-        parents = self._advance(*self._offers(logits))
+        """Take one step. Returns the decoder's next tokens and parents, each [prompts, beams].
+
+        The search starts with one live beam, and ignores the logits of any others.
+        """
+        parents = self._advance(*self._offers(logits[:, : self.sums.shape[1]]))
         return self.live.ids[:, :, self.first + self.length - 1], parents
 
     def run(self) -> list[list[Hypothesis]]:
@@ -144,8 +171,11 @@ class Search:
         prompts, beams, vocabulary = logits.shape
         logits = np.ascontiguousarray(logits).reshape(-1, vocabulary)
         history = self.live.ids.reshape(len(logits), -1)[:, : self.first + self.length]
-        if options.penalty != 1:
+        if options.penalty and options.penalty != 1:
             penalize(logits, history, options.penalty)
+        if options.frequency_penalty or options.presence_penalty:
+            answers = history[:, self.first :]
+            penalize_counts(logits, answers, options.frequency_penalty, options.presence_penalty)
         normalizer = log_sum_exp(logits)
 
         if rules.never_ids:
@@ -245,15 +275,11 @@ def _seed(seed: int | None) -> int:
     return int(torch.randint(2**62, (), device="cpu")) if seed is None else seed
 
 
-def _check_prompts(prompts: Sequence[Sequence[int]], config: Any) -> None:
+def check_prompts(prompts: Sequence[Sequence[int]], config: PreTrainedConfig) -> None:
     for prompt in prompts:
         if not prompt:
             raise ValueError("the prompt is empty")
-        if len(prompt) >= config.max_position_embeddings:
-            raise ValueError(
-                f"the prompt takes {len(prompt):,} tokens, which leaves no room for an answer in "
-                f"the model's context of {config.max_position_embeddings:,}"
-            )
+        check_room(prompt, config.max_position_embeddings)
         if min(prompt) < 0 or max(prompt) >= config.vocab_size:
             raise ValueError(
                 f"the prompt has an id outside the model's vocabulary of {config.vocab_size:,}; "

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
 
 DEFAULT_BEAMS = 5
+DEFAULT_PENALTY = 1.2
 DEFAULT_NGRAM = 3
 MAX_BEAMS = 64
 MAX_STOP_STRINGS = 64
@@ -26,6 +27,8 @@ RANGES: dict[str, tuple[type, float, float]] = {
     "top_k": (Integral, 0, math.inf),
     "top_p": (Real, 0, 1),
     "seed": (Integral, 0, math.inf),
+    "frequency_penalty": (Real, -2, 2),
+    "presence_penalty": (Real, -2, 2),
 }
 # Transformers' names for our options.
 RENAMED = {
@@ -34,6 +37,12 @@ RENAMED = {
     "no_repeat_ngram_size": "no_repeat_ngram",
     "length_penalty": "length_penalty",
 }
+# The options that `generation_config.json` may store: Transformers' name for each, and its default.
+STORED = {
+    "penalty": ("repetition_penalty", DEFAULT_PENALTY),
+    "no_repeat_ngram": ("no_repeat_ngram_size", DEFAULT_NGRAM),
+}
+# What to suggest for an option of Transformers that text generation does not take.
 NEAREST = RENAMED | {
     "max_length": "max_new_tokens",
     "do_sample": "temperature",
@@ -45,8 +54,8 @@ NEAREST = RENAMED | {
 class SearchOptions:
     max_new_tokens: int = 200
     beam_size: int | None = None  # 5, or 1 when sampling
-    penalty: float = 1.2
-    no_repeat_ngram: int | None = None  # see `default_ngram`; 0 turns the ban off
+    penalty: float | None = None  # the model's (see `for_model`); 1 turns it off
+    no_repeat_ngram: int | None = None  # the model's too; 0 turns the ban off
     early_stop: bool = False
     patience: int = 30
     min_new_tokens: int = 0
@@ -58,6 +67,9 @@ class SearchOptions:
     stop: Sequence[str] = ()
     # From the ids generated so far to those that may follow, or None for any.
     allowed_tokens: Callable[[list[int]], Iterable[int] | None] | None = None
+    # As in OpenAI's API, these are taken off the logit of each id that the answer holds.
+    frequency_penalty: float = 0.0  # for every time that it occurs
+    presence_penalty: float = 0.0  # once
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -89,6 +101,15 @@ class SearchOptions:
                 raise ValueError(f"unknown option {name}; {hint}")
         return cls(*values, **options)
 
+    def for_model(self, generation_config: object) -> "SearchOptions":
+        """These options, with an unset penalty or ban filled in from what the model stores.
+
+        A model that has learnt answers by heart stores milder ones, which leave them whole.
+        """
+        unset = [name for name in STORED if getattr(self, name) is None]
+        defaults = {name: _stored(generation_config, name) for name in unset}
+        return replace(self, **defaults) if defaults else self
+
     @property
     def samples(self) -> bool:
         asked = (self.temperature, self.top_k, self.top_p) != (None, None, None)
@@ -99,11 +120,13 @@ class SearchOptions:
         return self.beam_size or (1 if self.samples else DEFAULT_BEAMS)
 
 
-def default_ngram(generation_config: Any) -> int:
-    """A model that was taught answers which repeat a phrase names a longer n-gram of its own."""
-    size = getattr(generation_config, "no_repeat_ngram", DEFAULT_NGRAM)
-    check_range("generation_config's no_repeat_ngram", size, *RANGES["no_repeat_ngram"])
-    return size
+def _stored(generation_config: object, name: str) -> Any:
+    theirs, default = STORED[name]
+    for key in (name, theirs):
+        if (value := getattr(generation_config, key, None)) is not None:
+            check_range(f"generation_config's {key}", value, *RANGES[name])
+            return value
+    return default
 
 
 def check_range(name: str, value: Any, kind: type, least: float, most: float) -> None:

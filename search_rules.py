@@ -24,6 +24,15 @@ def penalize(logits: np.ndarray, history: np.ndarray, penalty: float) -> None:
         flat[ids] = (np.minimum if penalty > 1 else np.maximum)(old / penalty, old * penalty)
 
 
+def penalize_counts(
+    logits: np.ndarray, answers: np.ndarray, frequency: float, presence: float
+) -> None:
+    """Lower the logit of each id in `answers`: by `presence` once, and `frequency` every time."""
+    places = np.arange(len(logits))[:, None], answers
+    logits[places] -= presence  # an index that repeats is written only once
+    np.subtract.at(logits, places, np.float32(frequency))
+
+
 def log_sum_exp(logits: np.ndarray) -> np.ndarray:
     top = logits.max(axis=1, keepdims=True)
     if not np.isfinite(top).all():
@@ -64,7 +73,7 @@ def keep_only(logits: np.ndarray, ids: Sequence[int]) -> None:
 
 
 def largest(values: np.ndarray, count: int) -> np.ndarray:
-    """The columns of each row's `count` largest values, in no order."""
+    """The columns of each row's `count` largest values, in no order; all, if it has fewer."""
     height, width = values.shape
     if count == 1:
         return values.argmax(axis=1)[:, None]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from safetensors import safe_open
 from torch import nn
 from transformers import AXK2Config, PreTrainedModel, initialization
 
@@ -13,6 +14,7 @@ from .experts import Experts
 from .router import Router
 
 RELEASED_NAME = re.compile(r"\.(experts\.\d+|q_b_proj|W_down|W_up)\.")
+EXPERT_NUMBER = re.compile(r"\.experts\.(\d+)\.")
 
 
 class AXK2PreTrainedModel(StrictCheckpoint, PreTrainedModel):
@@ -48,6 +50,27 @@ class AXK2PreTrainedModel(StrictCheckpoint, PreTrainedModel):
                 'weights and call quantize("int8")'
             )
         return super().from_pretrained(source, *args, **kwargs)
+
+    @classmethod
+    def _load_pretrained_model(
+        cls, model: Any, state_dict: Any, checkpoint_files: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Transformers stacks the experts in order, whatever their numbers, so we check those."""
+        loaded = super()._load_pretrained_model(
+            model, state_dict, checkpoint_files, *args, **kwargs
+        )
+        names = list(state_dict or ())
+        for file in checkpoint_files or ():
+            with safe_open(file, "pt") as tensors:
+                names += tensors.keys()
+        count = model.config.n_routed_experts
+        numbers = set(map(str, range(count)))
+        for name in names:
+            if (found := EXPERT_NUMBER.search(name)) and found[1] not in numbers:
+                raise ValueError(
+                    f"the weights hold {name}, but the config has experts 0 to {count - 1}"
+                )
+        return loaded
 
     @classmethod
     def _finalize_model_loading(cls, model: Any, load_config: Any, loading_info: Any) -> Any:

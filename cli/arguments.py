@@ -3,23 +3,36 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from .. import load
 
+if TYPE_CHECKING:
+    from .. import LoadedModel, LoadedTokenizer
+
 Model = Annotated[
     str | None, Option(help="A model folder or Hub id. Default: the bundled starter.")
 ]
 Device = Annotated[
-    str | None, Option(help="cpu, cuda, cuda:1 or mps. Default: a GPU if there is one.")
+    str | None,
+    Option(help="cpu, cuda, cuda:1 or mps. Default: a GPU if there is one, but the CPU on a Mac."),
 ]
-Int8 = Annotated[bool, Option("--int8", help="Use 8-bit weights: faster, and slightly less exact.")]
+Int8 = Annotated[
+    bool,
+    Option(
+        "--int8",
+        help="Use 8-bit weights: smaller and slightly less exact. They are faster with the CPU "
+        "kernels, and slower without them.",
+    ),
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 
 
-def load_model(model: str | None, device: str | None, int8: bool = False) -> tuple[Any, Any]:
+def load_model(
+    model: str | None, device: str | None, int8: bool = False
+) -> "tuple[LoadedModel, LoadedTokenizer]":
     with slow_imports():
         network, tokenizer = load(model, device)
     return network.quantize("int8") if int8 else network, tokenizer

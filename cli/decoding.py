@@ -17,7 +17,9 @@ OPTIONS: dict[str, tuple[Any, str]] = {
     "max_new_tokens": (int, "The longest answer, in tokens."),
     "min_new_tokens": (int, "The shortest answer, in tokens."),
     "beam_size": (int | None, "Beams; 1 is greedy. Default: 5, or 1 when sampling."),
-    "penalty": (float, "Repetition penalty; 1 turns it off."),
+    "penalty": (float | None, "Repetition penalty; 1 turns it off. Default: the model's, or 1.2."),
+    "frequency_penalty": (float, "Lower a token's logit by this for each time that it was used."),
+    "presence_penalty": (float, "Lower a token's logit by this once it has been used."),
     "no_repeat_ngram": (
         int | None,
         "Never repeat this many tokens; 0 is off. Default: the model's, or 3.",

@@ -57,6 +57,8 @@ def beam_search(
     patience=30,
     min_new_tokens=0,
     length_penalty=1.0,
+    frequency_penalty=0.0,
+    presence_penalty=0.0,
 ):
     """The best (generated ids, score)."""
 
@@ -70,6 +72,7 @@ def beam_search(
             logits[token] = (
                 logits[token] / penalty if logits[token] > 0 else logits[token] * penalty
             )
+            logits[token] -= ids.count(token) * frequency_penalty + presence_penalty
         log_probabilities = logits.log_softmax(dim=0)
         found = []
         for token in log_probabilities.argsort(descending=True, stable=True).tolist():

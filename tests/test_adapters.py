@@ -49,6 +49,22 @@ def test_what_the_search_would_miss_is_refused(config, options, cause):
     assert not any(module._forward_pre_hooks for module in adapted.modules())
 
 
+def test_stream_refuses_a_tuned_prompt_but_the_model_inside_still_streams(tokenizer):
+    model = tiny_model()
+    expected = model.generate("xin chào", tokenizer, 3)
+    adapted = get_peft_model(model, PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=4))
+    with pytest.raises(ValueError, match="prompt or prefix"):
+        adapted.stream("xin chào", tokenizer)
+    assert "".join(model.stream("xin chào", tokenizer, 3)) == expected
+
+
+def test_stream_follows_a_lora_and_refuses_an_activated_one(tokenizer):
+    adapted = get_peft_model(tiny_model(), lora()).eval()
+    assert "".join(adapted.stream("xin", tokenizer, 5)) == adapted.generate("xin", tokenizer, 5)
+    with pytest.raises(ValueError, match="aLoRA"):
+        get_peft_model(tiny_model(), lora(alora_invocation_tokens=[7])).stream("xin", tokenizer)
+
+
 @pytest.mark.usefixtures("operators")
 def test_a_prompt_cache_notices_a_switched_adapter(tokenizer):
     adapted = get_peft_model(tiny_model(), lora()).eval()

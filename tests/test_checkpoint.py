@@ -1,6 +1,7 @@
 """Loading is strict, reads the author's layouts, and runs nothing from the folder."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -210,6 +211,22 @@ def test_saving_replaces_the_weights_of_a_model_in_use(tmp_path, model, sizes):
     other.save_pretrained(tmp_path, max_shard_size=sizes[1])
     assert same_logits(sai.SAIForCausalLM.from_pretrained(tmp_path), other)
     assert same_logits(in_use, model)
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o077, 0o600)])
+def test_saved_files_follow_the_umask(tmp_path, model, umask, mode):
+    before = os.umask(umask)
+    try:
+        model.save_pretrained(tmp_path, max_shard_size="1MB")
+    finally:
+        os.umask(before)
+    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {mode}
+
+
+def test_a_mac_decodes_on_the_cpu_unless_told_otherwise(monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("mps"))
+    monkeypatch.setattr(torch.accelerator, "device_count", lambda: 1)
+    assert [sai._choose_device(name).type for name in (None, "mps")] == ["cpu", "mps"]
 
 
 def test_a_failed_save_leaves_the_folder_as_it_was(tmp_path, model, monkeypatch):

@@ -1,6 +1,7 @@
 """Text in, text out."""
 
 import copy
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,7 @@ import pytest
 import torch
 from datasets import Dataset
 from models import tiny_model
-from scripted import reciting
+from scripted import ScriptedModel, reciting
 
 import sai
 from sai.generate import build_input
@@ -147,6 +148,47 @@ def test_details_hold_the_counts_and_the_other_beams(tokenizer):
     assert len({tuple(each.token_ids) for each in answer.best}) == 3
 
 
+@pytest.mark.parametrize(
+    "keys", [("penalty", "no_repeat_ngram"), ("repetition_penalty", "no_repeat_ngram_size")]
+)
+def test_a_stored_penalty_and_ban_are_the_defaults(tmp_path, model, tokenizer, keys):
+    for part in (model, tokenizer):
+        part.save_pretrained(tmp_path)
+    (tmp_path / "generation_config.json").write_text(json.dumps({keys[0]: 1.0, keys[1]: 0}))
+    stored, _ = sai.load(tmp_path, "cpu")
+    ask = {"prompt": "xin chào", "tokenizer": tokenizer, "max_new_tokens": 8, "details": True}
+    assert stored.generate(**ask) == model.generate(**ask, penalty=1, no_repeat_ngram=0)
+    assert stored.generate(**ask) != stored.generate(**ask, penalty=1.2)
+    assert stored.generate(**ask, penalty=1.2, no_repeat_ngram=3) == model.generate(**ask)
+    setattr(stored.generation_config, keys[0], 0)
+    with pytest.raises(ValueError, match=f"generation_config's {keys[0]} must be"):
+        stored.generate(**ask)
+
+
+def test_plain_text_is_continued_as_its_ids_are(starter, tokenizer, device):
+    model, text = copy.deepcopy(starter).to(device), "Hà Nội là thủ"
+    ids = tokenizer(text, return_tensors="pt").input_ids.to(device)
+    expected = model.generate(ids, max_new_tokens=6)[0, ids.shape[1] :]
+    options = {"continue_text": True, "beam_size": 1, "penalty": 1, "no_repeat_ngram": 0}
+    found = model.generate(text, tokenizer, 6, **options)
+    assert found == tokenizer.decode(expected, skip_special_tokens=True)
+    assert "".join(model.stream(text, tokenizer, 6, **options)) == found
+
+
+@pytest.mark.parametrize(("begun", "rest"), [("một hai", " ba bốn"), ("", "một hai ba bốn")])
+def test_an_unfinished_answer_is_continued(tokenizer, begun, rest):
+    def chat(answer):
+        return [{"role": "user", "content": "hỏi"}, {"role": "assistant", "content": answer}]
+
+    def logits_after(ids):
+        assert ids == whole[: len(ids)]
+        return torch.eye(1, len(tokenizer))[0].roll(whole[len(ids)])
+
+    whole, _ = tokenizer.encode_chat(chat("một hai ba bốn"))
+    model = ScriptedModel(logits_after, len(tokenizer))
+    assert model.generate(chat(begun), tokenizer, beam_size=1, continue_text=True) == rest
+
+
 def test_allowed_tokens_constrains_every_beam(model, tokenizer):
     choices = [[*tokenizer.encode_text(text), 4] for text in ("có", "không", "không biết")]
 
@@ -197,6 +239,10 @@ def test_a_context_of_10_240_can_be_filled(tokenizer):
         ("a", {"beam_sise": 2}, "beam_sise; did you mean beam_size"),
         ("a", {"repetition_penalty": 2}, "did you mean penalty"),
         ("a", {"early_stop": "no"}, "early_stop"),
+        ("a", {"frequency_penalty": 3}, "frequency_penalty"),
+        ("", {"continue_text": True}, "empty"),
+        ("a", {"continue_text": True, "system": "b"}, "no system text"),
+        ([{"role": "user", "content": "a"}], {"continue_text": True}, "end with the assistant"),
     ],
 )
 def test_bad_input_is_named(model, tokenizer, prompt, options, cause):

@@ -29,6 +29,12 @@ def test_a_string_is_a_chat_of_one_question():
     assert read_messages([{"role": " Model", "content": "a"}])[0]["role"] == "assistant"
 
 
+def test_content_may_be_a_list_of_text_parts():
+    parts = [{"type": "text", "text": "a"}, {"type": "input_text", "text": "b"}]
+    chat = [{"role": "developer", "content": SYSTEM["content"]}, user(parts)]
+    assert read_messages(chat) == [SYSTEM, user("a\nb")]
+
+
 @pytest.mark.parametrize(
     ("prompt", "system", "cause"),
     [
@@ -45,6 +51,7 @@ def test_a_string_is_a_chat_of_one_question():
         ([{"role": "tool", "content": "a"}], None, "role 'tool'"),
         ([{"role": ["user"], "content": "a"}], None, "has the role"),
         ([user(None)], None, "message 1 must be a string"),
+        ([user([{"type": "image_url"}])], None, r"a part that is not text \(image_url\)"),
         (TURNS[1], None, "must end with a message of role user"),
         ([QUESTION] * 10_001, None, "10,001 messages"),
     ],
@@ -83,6 +90,11 @@ def test_another_tokenizer_is_used_through_its_own_template():
     chat = [user("a"), {"role": "model", "content": "b"}, user("c")]
     assert build_input(chat, other) == [1, 3, 2, 4, 1, 5, 2]
     assert build_input(chat, other, context=8, room=2) == [1, 5, 2]
+    assert build_input(chat[:2], other, continue_text=True) == [1, 3, 2, 4]
+    other.chat_template = None
+    assert build_input("a b", other, continue_text=True) == [3, 4]
+    with pytest.raises(ValueError, match="can only continue plain text"):
+        build_input("a b", other)
 
 
 def test_a_special_token_spelled_to_another_tokenizer_stays_text():

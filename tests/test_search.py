@@ -3,6 +3,7 @@
 import math
 import random
 from collections import Counter
+from contextlib import closing
 
 import numpy as np
 import oracle
@@ -10,6 +11,7 @@ import pytest
 import torch
 from scripted import ScriptedModel, random_script
 
+from sai.decoder import Decoder
 from sai.search import Rules, Search
 from sai.search_options import SearchOptions
 from sai.search_rules import largest
@@ -34,6 +36,8 @@ def test_a_batch_finds_what_the_oracle_finds_for_each_prompt(seed):
         "length_penalty": pick([1.0, 1.0, 0.0, 2.0]),
         "early_stop": pick([False, True]),
         "patience": pick([1, 3, 30]),
+        "frequency_penalty": pick([0, 0, 0.7, -0.3]),
+        "presence_penalty": pick([0, 0, 1.5, -0.5]),
     }
     exempt = {5, pick([5, 6])}
     script = random_script(vocabulary, seed, memory=8)
@@ -116,6 +120,17 @@ def test_settled_ids_only_grow_and_end_as_the_answer(seed):
     seen = [running.settled(0) for _ in running]
     assert all(later[: len(ids)] == ids for ids, later in zip(seen, seen[1:], strict=False))  # noqa: RUF007
     assert seen[-1] == running.results[0][0].ids
+
+
+def test_a_search_stepped_from_outside_finds_the_same():
+    model, prompt = ScriptedModel(random_script(40, seed=4), 40), [5, 6, 7]
+    running = Search(model, [prompt], SearchOptions(12, beam_size=3), Rules(**RULES))
+    with closing(Decoder(model)) as decoder:
+        decoder.add(prompt[:-1])
+        step = running.first_step()
+        while not running.done:
+            step = running.advance(decoder.step(*step))
+    assert [running.results[0]] == search(model, [prompt], max_new_tokens=12, beam_size=3)
 
 
 def test_a_concluded_prompt_costs_nothing_more():

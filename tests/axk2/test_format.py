@@ -86,6 +86,15 @@ def test_a_missing_tensor_is_named(folder, kind, lost, named):
         getattr(axk2, f"AXK2{kind}").from_pretrained(folder)
 
 
+@pytest.mark.parametrize("number", ["8", "03"])
+def test_a_renumbered_expert_is_refused(folder, number):
+    tensors = load_file(folder / "model.safetensors")
+    renamed = {name.replace("experts.3.", f"experts.{number}."): t for name, t in tensors.items()}
+    save_file({name: t.clone() for name, t in renamed.items()}, folder / "model.safetensors")
+    with pytest.raises(ValueError, match=rf"experts\.{number}\..* experts 0 to 7"):
+        axk2.AXK2ForCausalLM.from_pretrained(folder)
+
+
 @pytest.mark.parametrize("method", ["fp8", "awq", "a new one"])
 def test_a_quantized_checkpoint_is_refused(folder, method):
     settings = json.loads((folder / "config.json").read_text())
