@@ -13,6 +13,7 @@ from transformers.utils import can_return_tuple
 from ..decoder_kv_buffer import Window
 from ..generate_mixin import SAIGenerationMixin
 from ..modeling_sai import loss_and_logits
+from ..tokenization_sai import BOS, EOS, IM_END
 from ..TransformerModel import documents
 from .cache import LatentBuffer, key_positions
 from .checkpoint import AXK2PreTrainedModel
@@ -101,6 +102,7 @@ class AXK2Model(AXK2Network, AXK2PreTrainedModel):
 
 class AXK2ForCausalLM(SAIGenerationMixin, AXK2PreTrainedModel):
     _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
+    trains_every_weight = False  # the indexer, and experts that no token chose, get no gradient
 
     def __init__(self, config: AXK2Config) -> None:
         super().__init__(config)
@@ -154,6 +156,18 @@ class AXK2ForCausalLM(SAIGenerationMixin, AXK2PreTrainedModel):
     def _read(self, tokens: Tensor, window: Window) -> Tensor:
         mask = AttentionMask(key_positions(window.layers, window.positions), window.mask[:, 0])
         return self.model.forward_features(tokens, window.positions, mask, window.layers)
+
+    @classmethod
+    def config_defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """What a new model with SAI's tokenizer needs in its config, beside a recipe's settings.
+
+        The default ids are another tokenizer's. The indexer is never trained, so it keeps all keys.
+        """
+        context = settings.get("max_position_embeddings", AXK2Config().max_position_embeddings)
+        return {"bos_token_id": BOS, "eos_token_id": [EOS, IM_END], "index_topk": context}
+
+    def init_for_pretraining(self) -> None:
+        """Transformers' initialisation serves as it is."""
 
     def after_optimizer_step(self, bias_step: float = BIAS_STEP) -> None:
         """Balance the experts by the loads since the last call. Every process must call it."""
