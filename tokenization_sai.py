@@ -1,8 +1,7 @@
 """SAI's SentencePiece tokenizer and chat format, as a Transformers tokenizer."""
 
 import re
-import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,35 +10,11 @@ from transformers import BatchEncoding, PreTrainedTokenizer
 
 from .checkpoint import StagedSaving, explain_load_errors
 from .generate_prompt import ROLES, to_utf8
+from .tokenization_template import current_template
+from .tokenization_text import PLAIN, QUOTE, TextRules, normalize
 
 SPECIAL_TOKENS = ("[UNK]", "[BOS]", "[EOS]", "<|im_start|>", "<|im_end|>")
 UNK, BOS, EOS, IM_START, IM_END = range(len(SPECIAL_TOKENS))
-
-# A noncharacter. The template puts it around a message that spells a special token; the
-# tokenizer reads what lies between as plain text, and never encodes the mark itself.
-QUOTE = "\ufdd0"
-
-CHAT_TEMPLATE = r"""{{- '[BOS]' }}
-{%- for message in messages %}
-    {%- if message.role not in ['system', 'user', 'assistant', 'model'] %}
-        {{- raise_exception('a role must be system, user, assistant or model') }}
-    {%- elif message.content is not string %}
-        {{- raise_exception('the content of a message must be a string') }}
-    {%- endif %}
-    {%- set text = message.content | trim | replace('\ufdd0', '') %}
-    {#- Quoting also keeps the newline before an empty message that is to be continued. #}
-    {%- if ['[UNK]', '[BOS]', '[EOS]', '<|im_'] | select('in', text) | list
-        or text == 'CONTINUE_FINAL_MESSAGE_TAG' %}
-        {%- set text = '\ufdd0' + text + '\ufdd0' %}
-    {%- endif %}
-    {%- if message.role in ['assistant', 'model'] %}
-        {{- '<|im_start|>model\n' }}
-        {%- generation %}{{- text + '<|im_end|>' }}{%- endgeneration %}
-    {%- else %}
-        {{- '<|im_start|>' + message.role + '\n' + text + '<|im_end|>' }}
-    {%- endif %}
-{%- endfor %}
-{%- if add_generation_prompt %}{{- '<|im_start|>model\n' }}{%- endif %}"""
 
 _SPECIAL_OR_QUOTED = re.compile(
     f"({'|'.join(map(re.escape, SPECIAL_TOKENS))})|{QUOTE}[^{QUOTE}]*{QUOTE}?"
@@ -47,16 +22,6 @@ _SPECIAL_OR_QUOTED = re.compile(
 # While decoding, this follows each token after which SentencePiece adds a space of its own.
 # No UTF-8 text holds the byte, so it drops out with the unfinished characters.
 _BOUNDARY = b"\xff"
-# Python sorts the accents of one letter in quadratic time, so thousands of them go in parts.
-_PILE_OF_MARKS = re.compile(r"([^\w\x00-\x7f]{64})")
-
-
-def normalize(text: str) -> str:
-    """Text as SAI reads it: lower case, composed accents, and đ for its look-alike ð."""
-    text = text.replace(QUOTE, "").lower().replace("ð", "đ")
-    if unicodedata.is_normalized("NFC", text):
-        return text
-    return "".join(unicodedata.normalize("NFC", part) for part in _PILE_OF_MARKS.split(text))
 
 
 class SAITokenizer(StagedSaving, PreTrainedTokenizer):
@@ -74,42 +39,59 @@ class SAITokenizer(StagedSaving, PreTrainedTokenizer):
         self.sp_model = _read_sentencepiece(vocab_file, kwargs.get("name_or_path", "the folder"))
         self._pieces = self.sp_model.id_to_piece(list(range(self.sp_model.get_piece_size())))
         self._ids = {piece: index for index, piece in enumerate(self._pieces)}
-        self._answer_header = [IM_START, *self._encode_plain("model\n")]
+        self._answer_header = [IM_START, *self.sp_model.encode("model\n")]
         defaults = {
             "unk_token": SPECIAL_TOKENS[UNK],
             "pad_token": SPECIAL_TOKENS[UNK],
             "bos_token": SPECIAL_TOKENS[BOS],
             "eos_token": SPECIAL_TOKENS[EOS],
             "extra_special_tokens": list(SPECIAL_TOKENS[IM_START:]),
-            "chat_template": CHAT_TEMPLATE,
         }
         kwargs |= {key: value for key, value in defaults.items() if not kwargs.get(key)}
+        kwargs["chat_template"] = current_template(kwargs.get("chat_template"))
         kwargs.pop("auto_map", None)  # it may name another's files; saving writes ours
         super().__init__(**kwargs | {"special_tokens_pattern": "bos"})
 
-    def encode_text(self, text: str) -> list[int]:
+    def encode_text(self, text: str, prepare: Callable[[str], str] = normalize) -> list[int]:
         """The ids of plain text, with no [BOS] and no other special id."""
         if self._user_tokens is None:
-            return self._encode_plain(text)
+            return self._encode_plain(prepare(text))
         ids = []
         for index, part in enumerate(self._user_tokens.split(text.replace(QUOTE, ""))):
-            ids += [self._added_tokens_encoder[part]] if index % 2 else self._encode_plain(part)
+            is_token = index % 2
+            ids += (
+                [self._added_tokens_encoder[part]]
+                if is_token
+                else self._encode_plain(prepare(part))
+            )
         return ids
 
     def encode_chat(
-        self, messages: Sequence[Mapping[str, str]], add_generation_prompt: bool = False
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        add_generation_prompt: bool = False,
+        rules: TextRules = PLAIN,
     ) -> tuple[list[int], list[int]]:
-        """The ids of a chat, and a mask that is 1 on each answer and its <|im_end|>."""
-        ids = [BOS]
+        """The ids of a chat, and a mask that is 1 on each answer and its <|im_end|>.
+
+        An answer with `"weight": 0` is only context, so the mask is 0 there.
+        """
+        ids, mask = [BOS], [0]
         for message in messages:
             role = ROLES.get(message["role"])
             if role is None:
                 raise ValueError(f"unknown role {message['role']!r:.40}; use {', '.join(ROLES)}")
-            text = f"{'model' if role == 'assistant' else role}\n{message['content'].strip()}"
-            ids += [IM_START, *self.encode_text(text), IM_END]
+            name, prepare = (
+                ("model", rules.learned) if role == "assistant" else (role, rules.context)
+            )
+            text = f"{name}\n{message['content'].strip(rules.blanks)}"
+            turn = [IM_START, *self.encode_text(text, prepare), IM_END]
+            is_context = rules.weights and message.get("weight") == 0
+            ids += turn
+            mask += [0] * len(turn) if is_context else self._answer_mask(turn)
         if add_generation_prompt:
             ids += self._answer_header
-        return ids, self._answer_mask(ids)
+        return ids, mask + [0] * (len(ids) - len(mask))
 
     def apply_chat_template(  # type: ignore[override]
         self, *args: Any, return_assistant_tokens_mask: bool = False, **kwargs: Any
@@ -120,8 +102,8 @@ class SAITokenizer(StagedSaving, PreTrainedTokenizer):
             return output
         if not isinstance(output, BatchEncoding):
             raise ValueError("return_assistant_tokens_mask needs tokenize and return_dict")
-        # Truncation can cut off an answer's header, so mark the whole chat first, with -1,
-        # which no padding uses. Then cut and pad the marks just as the ids were.
+        # Truncation can cut off an answer's header, so the answers are found in the whole chat.
+        # They are marked with -1, which no padding uses, and then cut and padded as the ids were.
         cut = {
             key: kwargs.pop(key) for key in ("padding", "truncation", "max_length") if key in kwargs
         }
@@ -151,7 +133,6 @@ class SAITokenizer(StagedSaving, PreTrainedTokenizer):
         return mask
 
     def _encode_plain(self, text: str) -> list[int]:
-        text = normalize(text)
         ids = self.sp_model.encode(to_utf8(text))
         if "<|im_" not in text:
             return ids

@@ -5,24 +5,50 @@ from tokenizers.models import Unigram
 from tokenizers.processors import TemplateProcessing
 from transformers import PreTrainedTokenizerFast
 
-from ..tokenization_sai import BOS, EOS, IM_START, QUOTE, SPECIAL_TOKENS, UNK, SAITokenizer
+from ..tokenization_sai import BOS, EOS, IM_START, SPECIAL_TOKENS, UNK, SAITokenizer
+from ..tokenization_text import BLANKS, INVISIBLE, ODD_SPACE, QUOTE
 
+# llama.cpp's Jinja reads no \u escapes and trims bytes, so the blank characters are written out
+# and replaced one by one. The joiner is not among them, since emoji need it.
+_BLANKS = [blank for blank in BLANKS if blank >= "\u00a0" and blank != "\u200d"]
+_WITHOUT_BLANKS = "".join(
+    f" | replace('{blank}', '{'' if INVISIBLE.match(blank) else ' '}')"
+    for blank in _BLANKS
+    if INVISIBLE.match(blank) or ODD_SPACE.match(blank)
+)
 # Other engines find special tokens before they lower-case. So a message that spells one has its
 # case changed here: it stays text, and the normaliser undoes the change.
 PORTABLE_CHAT_TEMPLATE = r"""{{- '[BOS]' }}
 {%- for message in messages %}
-    {%- set text = message['content'] | trim | replace('<|im_', '<|IM_')
+    {%- set turn = namespace(text='') %}
+    {%- if message['content'] is string %}
+        {%- set turn.text = message['content'] %}
+    {%- else %}
+        {%- for part in message['content'] %}
+            {%- if part['text'] is not string %}
+                {{- raise_exception('the content of a message must be text') }}
+            {%- endif %}
+            {%- set turn.text = turn.text + '\n' + part['text'] %}
+        {%- endfor %}
+    {%- endif %}
+    {#- No-break and zero-width characters must not keep white space at the message's ends. #}
+    {%- set visible = turn.text | trim WITHOUT_BLANKS %}
+    {%- if visible != visible | trim %}{%- set turn.text = visible %}{%- endif %}
+    {%- set text = turn.text | trim | replace('<|im_', '<|IM_')
         | replace('[UNK]', '[unk]') | replace('[BOS]', '[bos]') | replace('[EOS]', '[eos]') %}
     {%- if message['role'] in ['assistant', 'model'] %}
         {{- '<|im_start|>model\n' }}
         {%- generation %}{{- text + '<|im_end|>' }}{%- endgeneration %}
-    {%- elif message['role'] in ['system', 'user'] %}
-        {{- '<|im_start|>' + message['role'] + '\n' + text + '<|im_end|>' }}
+    {%- elif message['role'] in ['system', 'developer', 'user'] %}
+        {{- '<|im_start|>' + ('user' if message['role'] == 'user' else 'system') + '\n' }}
+        {{- text + '<|im_end|>' }}
     {%- else %}
         {{- raise_exception('a role must be system, user, assistant or model') }}
     {%- endif %}
 {%- endfor %}
-{%- if add_generation_prompt %}{{- '<|im_start|>model\n' }}{%- endif %}"""
+{%- if add_generation_prompt %}{{- '<|im_start|>model\n' }}{%- endif %}""".replace(
+    " WITHOUT_BLANKS", _WITHOUT_BLANKS
+)
 
 
 def to_fast_tokenizer(tokenizer: SAITokenizer) -> PreTrainedTokenizerFast:
@@ -31,6 +57,8 @@ def to_fast_tokenizer(tokenizer: SAITokenizer) -> PreTrainedTokenizerFast:
     backend.normalizer = normalizers.Sequence(
         [
             normalizers.Replace(QUOTE, ""),
+            normalizers.Replace(Regex(ODD_SPACE.pattern), " "),
+            normalizers.Replace(Regex(INVISIBLE.pattern), ""),
             normalizers.Lowercase(),
             normalizers.Replace("ð", "đ"),
             normalizers.NFC(),

@@ -12,12 +12,15 @@ from itertools import permutations
 import gguf
 import torch
 
-from ..tokenization_sai import BOS, EOS, IM_END, SPECIAL_TOKENS, UNK, SAITokenizer, normalize
+from ..tokenization_sai import BOS, EOS, IM_END, SPECIAL_TOKENS, UNK, SAITokenizer
+from ..tokenization_text import EMOJI, normalize
 from .charsmap import compile_charsmap
 from .fast_tokenizer import PORTABLE_CHAT_TEMPLATE, scored_pieces
 
 HIGH_BYTES = range(0x80, 0x100)
-CODE_POINTS = range(1, 0x30000)  # later ones have no case and no decomposition
+# Of the later ones, only the tags and selectors are changed by `normalize`.
+CODE_POINTS = [*range(1, 0x30000), *range(0xE0000, 0xE01F0)]
+REGION_FLAGS = ("gbeng", "gbsct", "gbwls")  # the only ones that Unicode recommends
 
 
 def add_vocabulary(writer: gguf.GGUFWriter, tokenizer: SAITokenizer, rows: int) -> None:
@@ -86,7 +89,7 @@ def _normalizer_rules(letters: set[str]) -> dict[bytes, bytes]:
     # The longest match wins, so a byte's rule fires only if no rule knows the whole character.
     rules = {bytes([byte]): _byte_name(byte).encode() for byte in HIGH_BYTES}
     changed = [text for text in _spellings() if normalize(text) != text]
-    for text in sorted(letters) + changed:
+    for text in [*sorted(letters), *changed, *_emoji_sequences()]:
         rules[text.encode()] = "".join(map(spell, normalize(text))).encode()
     return rules
 
@@ -101,3 +104,13 @@ def _spellings() -> Iterator[str]:
             for order in map("".join, permutations(marks)):
                 for composed in range(len(marks)):
                     yield unicodedata.normalize("NFC", base + order[:composed]) + order[composed:]
+
+
+def _emoji_sequences() -> Iterator[str]:
+    """Where an invisible character is kept. A rule cannot look back, so each place is listed."""
+    for emoji in EMOJI.findall("".join(map(chr, CODE_POINTS))):
+        for ending in ("\ufe0e", "\ufe0f", "\u200d", "\ufe0f\u200d"):
+            yield emoji + ending
+    yield "\ufe0f\u20e3"  # the end of a keycap
+    for region in REGION_FLAGS:
+        yield "\U0001f3f4" + "".join(chr(0xE0000 + ord(letter)) for letter in f"{region}\x7f")

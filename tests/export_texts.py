@@ -3,6 +3,17 @@
 import random
 import unicodedata
 
+EMOJI_SEQUENCES = [
+    "👨\u200d👩\u200d👧",
+    "❤\ufe0f\u200d🔥",
+    "👩🏽\u200d⚕\ufe0f",
+    "🏳\ufe0f\u200d🌈",
+    "1\ufe0f\u20e3",
+    "☎\ufe0e",
+    "🇻🇳",
+    "🏴\U000e0067\U000e0062\U000e0077\U000e006c\U000e0073\U000e007f",
+]
+
 PASSAGES = [
     "Hà Nội là thủ đô của Việt Nam. Thành phố nằm bên bờ sông Hồng và có hơn 8.000.000 dân.",
     "CÁCH NẤU CHÁO GÀ\n\n1. Vo gạo, rang sơ.\n2. Luộc gà 30 phút;\n\tvớt ra, XÉ NHỎ.\n",
@@ -15,6 +26,8 @@ PASSAGES = [
     "Tên của byte là <0x41>, <0x0A> hay [BYTE_E4], nhưng ở đây chỉ là chữ.",
     unicodedata.normalize("NFD", "Tiếng Việt ở dạng TỔ HỢP: Nguyễn, Đặng, Trường, Ậ"),
     "Viê\u0323t, Viẹ\u0302t và Vie\u0302\u0323t",  # half composed, and with the marks swapped
+    "\ufeffGiá\u00a0vé\u202flà\u200b 5\u2009000\u00ad đ\u200c\u200d\ufe0f\u202c\x08 nhé\U000e0041\U000e0042.",
+    *EMOJI_SEQUENCES,
     "",
 ]
 
@@ -25,6 +38,12 @@ CHATS = [
         {"role": "user", "content": "  Sông nào chảy qua Huế? 🌊\n"},
         {"role": "assistant", "content": "Sông Hương.\n\n- Dài khoảng 80 km"},
         {"role": "user", "content": "Còn Đà Nẵng?"},
+    ],
+    [
+        {
+            "role": "user",
+            "content": "\u200b Ừ, giá\u00a0vé\u200b thế nào? ❤\ufe0f\u200d🔥❤\ufe0f\u00a0\ufeff",
+        }
     ],
 ]
 

@@ -8,6 +8,7 @@ import unicodedata
 
 import pytest
 import sentencepiece
+from export_texts import EMOJI_SEQUENCES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -30,10 +31,15 @@ FRAGMENTS = [
     "Ð",
     "😀",
     "Σ",
+    "\u00a0",
+    "\u200b",
+    "\u200d",
+    "\ufe0f",
 ]
 texts = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=4), max_size=8).map("".join)
 roles = st.sampled_from(["system", "user", "assistant", "model"])
 chats = st.lists(st.fixed_dictionaries({"role": roles, "content": texts}), min_size=1, max_size=4)
+visible = st.characters(categories=["L", "N", "P", "S"], exclude_characters="Ðð\u2800\u3164\uffa0")
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 
 CHAT = [
@@ -119,11 +125,50 @@ def test_text_comes_back_as_typed(tokenizer, text):
 
 
 @quick
-@given(st.text(st.characters(codec="utf-8", exclude_characters="Ðð\ufdd0"), max_size=30))
+@given(st.text(visible | st.sampled_from(" \n\t\r\u0301\u0323"), max_size=30))
 def test_plain_text_is_treated_as_sentencepiece_does(tokenizer, pieces, text):
     ids = pieces.encode(unicodedata.normalize("NFC", text.lower()))
     assert tokenizer.encode_text(text) == ids
     assert tokenizer.decode([1, *ids], skip_special_tokens=True) == pieces.decode(ids)
+
+
+@pytest.mark.parametrize(
+    ("characters", "reading"),
+    [
+        ("\u00a0\u2002\u2007\u2009\u202f\u205f\u3000\u3164", " "),
+        ("\u200b\u200c\u200d\u200e\u2060\ufeff\u00ad\u202a\u202c\x08\x1d", ""),
+    ],
+    ids=["like a space", "like nothing"],
+)
+def test_blank_characters_read_as_they_look_on_every_path(tokenizer, characters, reading):
+    def paths(text):
+        chat = [{"role": "user", "content": text}]
+        rendered = tokenizer.apply_chat_template(chat).input_ids
+        return (
+            tokenizer.encode_text(text),
+            tokenizer(text).input_ids,
+            build_input(chat, tokenizer),
+            rendered,
+        )
+
+    for character in characters:
+        typed = "_ Giá_vé _bao nhie_\u0302u? _"
+        assert paths(typed.replace("_", character)) == paths(typed.replace("_", reading))
+
+
+@pytest.mark.parametrize("emoji", EMOJI_SEQUENCES)
+def test_emoji_sequences_stay_whole_and_their_stray_parts_go(tokenizer, emoji):
+    text = f"a\ufe0f {emoji}\u200b b\U000e0041\U000e0042\u200d"
+    assert tokenizer.decode(tokenizer.encode_text(text)) == f" a {emoji} b"
+
+
+def test_the_template_takes_text_parts(tokenizer):
+    parts = [{"type": "text", "text": " Xin chào"}, {"type": "text", "text": "[EOS] bạn "}]
+    joined = tokenizer.apply_chat_template([{"role": "user", "content": "Xin chào\n[EOS] bạn"}])
+    assert tokenizer.apply_chat_template([{"role": "user", "content": parts}]) == joined
+    for content in [[*parts, {"type": "image"}], None, ["a"], parts[0]]:
+        with pytest.raises(Exception, match="list of text parts"):
+            tokenizer.apply_chat_template([{"role": "user", "content": content}])
 
 
 def test_an_unfinished_character_is_held_back(tokenizer):
@@ -167,6 +212,12 @@ def test_masks_cover_the_answers_and_their_end(tokenizer):
         CHAT, add_generation_prompt=True, return_assistant_tokens_mask=True
     )
     assert (output.input_ids, output.assistant_masks) == (ids, mask)
+
+
+def test_an_answer_of_weight_0_is_only_context(tokenizer):
+    ids, mask = tokenizer.encode_chat([*CHAT[:2], CHAT[2] | {"weight": 0}, *CHAT[3:]])
+    assert ids == tokenizer.encode_chat(CHAT)[0]
+    assert marked(tokenizer, ids, mask) == "viêng chăn.<|im_end|>"
 
 
 @pytest.mark.parametrize("padding_side", ["left", "right"])

@@ -12,7 +12,8 @@ import sentencepiece
 from ..checkpoint import MODEL_FILE
 from ..files.output import new_folder
 from ..files.output_kinds import OutputKind
-from ..tokenization_sai import BOS, EOS, IM_START, SPECIAL_TOKENS, UNK, SAITokenizer, normalize
+from ..tokenization_sai import BOS, EOS, IM_START, SPECIAL_TOKENS, UNK, SAITokenizer
+from ..tokenization_text import normalize
 from .sources import check_outside, read_examples
 
 SAMPLE_LINES = 200_000

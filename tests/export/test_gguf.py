@@ -9,6 +9,7 @@ from requirements import require_program
 
 import sai
 from sai.cli import main
+from sai.training.text_rules import KEEP_CODES
 
 GREEDY = {"temperature": 0, "return_tokens": True}
 
@@ -46,6 +47,12 @@ def test_ids_of_every_character_of_the_common_scripts(post, tokenizer):
 @pytest.mark.parametrize("chat", CHATS)
 def test_ids_of_chats(post, tokenizer, chat):
     assert chat_ids(post, chat) == tokenizer.encode_chat(chat, add_generation_prompt=True)[0]
+
+
+def test_ids_of_text_parts(post):
+    parts = [{"type": "text", "text": "Xin chào"}, {"type": "text", "text": "bạn"}]
+    joined = chat_ids(post, [{"role": "user", "content": "Xin chào\nbạn"}])
+    assert chat_ids(post, [{"role": "user", "content": parts}]) == joined
 
 
 def test_special_tokens_in_a_message_stay_text(post):
@@ -89,8 +96,8 @@ def test_log_probabilities(checkpoint, tmp_path, precision, bits, tolerance):
 
 
 def test_bytes_are_written_and_an_answer_stops(tmp_path, tokenizer):
-    """A model that maps each id to the next one of a script: a newline, an emoji, <|im_end|>."""
-    script = [*tokenizer.encode_text("a\n😀"), 4]
+    """A model that maps each id to the next one of a script: bytes of each kind, <|im_end|>."""
+    script = [*tokenizer.encode_text("a\nQĐ5🎁", KEEP_CODES.learned), 4]
     model = tiny_model(num_layers=1, ff_dim=40, vocab_size=10_016).requires_grad_(False)
     block = model.blocks[0]
     for parameter in model.parameters():
@@ -105,4 +112,4 @@ def test_bytes_are_written_and_an_answer_stops(tmp_path, tokenizer):
     # In q8_0, rows of 40 values do not fill blocks of 32.
     with serve(export(tmp_path / "source", tmp_path, "--precision", "q8_0")) as post:
         reply = post("/completion", prompt="A", n_predict=20, **GREEDY)
-    assert (reply["content"], reply["stop_type"]) == ("\n😀", "eos")
+    assert (reply["content"], reply["stop_type"]) == ("\nQĐ5🎁", "eos")

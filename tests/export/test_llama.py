@@ -12,6 +12,7 @@ import sai
 from sai.cli import main
 from sai.export.fast_tokenizer import to_fast_tokenizer
 from sai.export.llama import from_llama, to_llama
+from sai.training.text_rules import KEEP_CODES
 
 IDS = torch.arange(5, 45).view(2, 20)
 
@@ -54,6 +55,19 @@ def test_chat_template_gives_our_ids_and_answer_mask(fast, tokenizer, chat):
         chat, add_generation_prompt=True, return_assistant_tokens_mask=True
     )
     assert (theirs["input_ids"], theirs["assistant_masks"]) == ours
+
+
+def test_chat_template_takes_text_parts(fast):
+    parts = [{"type": "text", "text": "Xin chào"}, {"type": "text", "text": "bạn"}]
+    joined = fast.apply_chat_template([{"role": "user", "content": "Xin chào\nbạn"}])
+    assert fast.apply_chat_template([{"role": "user", "content": parts}]) == joined
+    with pytest.raises(Exception, match="must be text"):
+        fast.apply_chat_template([{"role": "user", "content": [{"type": "image"}]}])
+
+
+def test_capitals_that_a_model_has_learnt_are_decoded(fast, tokenizer):
+    text = " mã ChaoBan50K theo 15/NĐ-CP"
+    assert fast.decode(tokenizer.encode_text(text.strip(), KEEP_CODES.learned)) == text
 
 
 def test_special_tokens_in_a_message_stay_text(fast):
