@@ -1,6 +1,6 @@
-"""`generate`, `stream` and `quantize`, for every model family."""
+"""`generate`, `stream`, `score` and `quantize`, for every model family."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from torch import Tensor
@@ -13,7 +13,8 @@ from .generate_adapters import check_adapters, checks_adapters
 from .generate_tensors import generate_tensors
 from .operators import gather_weights
 from .operators_int8 import quantize_int8
-from .protocols import LanguageModel
+from .protocols import LanguageModel, Tokenizer
+from .scoring import score
 
 HUB_ARGUMENTS = (
     *("cache_dir", "force_download", "proxies", "local_files_only"),
@@ -53,6 +54,19 @@ class SAIGenerationMixin:
     def stream(self, /, *arguments: Any, **options: Any) -> Iterator[str]:
         """Yield the answer to one prompt in pieces; the arguments are those of `generate`."""
         return self._stream_text(*_first_by_position(arguments, options), **options)
+
+    @checks_adapters
+    def score(
+        self: Any,
+        texts: str | Iterable[str],
+        tokenizer: Tokenizer,
+        context: str | Iterable[str | None] | None = None,
+    ) -> Any:
+        """How likely a text is, as a `Score`; or a list of them, for a list of texts.
+
+        Each is read after `context`, which is one string for all or a list with one for each.
+        """
+        return score(self, texts, tokenizer, context)
 
     # A model that does not answer by searching overrides these three.
     def _generate_text(self: Any, /, *arguments: Any, **options: Any) -> Any:

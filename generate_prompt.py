@@ -7,6 +7,8 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard
 
+from .tokenization_text import BLANKS
+
 if TYPE_CHECKING:  # the command line checks prompts before it imports torch
     from .protocols import Tokenizer
     from .tokenization_sai import SAITokenizer
@@ -41,7 +43,7 @@ def read_messages(prompt: Prompt, system: str | None = None) -> list[Message]:
 
     if system is not None and not isinstance(system, str):
         raise ValueError(f"system must be a string, not {type(system).__name__}")
-    if system and not system.isspace():
+    if system and system.strip(BLANKS):
         if messages[0]["role"] == "system":
             raise ValueError("the system text is given twice: as `system` and as a message")
         messages.insert(0, {"role": "system", "content": system})
@@ -56,7 +58,7 @@ def read_question(prompt: Prompt, system: str | None = None) -> list[Message]:
     last = messages[-1]
     if last["role"] != "user":
         raise ValueError(f"a chat must end with a message of role user, not {last['role']}")
-    if not last["content"].strip():
+    if not last["content"].strip(BLANKS):
         raise ValueError("the prompt is empty")
     return messages
 
@@ -204,7 +206,7 @@ def _latest_turns(messages: list[Message], tokenizer: Tokenizer, budget: int) ->
 def _encode(messages: list[Message], tokenizer: Tokenizer) -> list[int]:
     """A last message from the assistant is left open, for the model to continue."""
     *earlier, last = messages
-    if last["role"] == "assistant" and last["content"].strip():
+    if last["role"] == "assistant" and last["content"].strip(BLANKS):
         if is_sai(tokenizer):
             return tokenizer.encode_chat(messages)[0][:-1]  # without its <|im_end|>
         return encode_by_template(messages, tokenizer, continue_final_message=True)

@@ -59,6 +59,8 @@ class LanguageModel(Network, Protocol):
 
     def stream(self, /, *arguments: Any, **options: Any) -> Iterator[str]: ...
 
+    def score(self, texts: Any, tokenizer: "Tokenizer", context: Any = None) -> Any: ...
+
     def quantize(self, kind: str) -> "LanguageModel": ...
 
     def describe_operators(self) -> str: ...
@@ -106,6 +108,9 @@ class Tokenizer(Protocol):
         clean_up_tokenization_spaces: bool | None = None,
     ) -> Any:
         """A string. Transformers annotates it as a string or a list, for it also takes batches."""
+
+    def convert_ids_to_tokens(self, ids: Any) -> Any:
+        """The piece of an id, or a list of them for a list."""
 
     def apply_chat_template(
         self,

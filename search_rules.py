@@ -13,6 +13,7 @@ from .search_options import SearchOptions
 
 LOOP_FACTOR = 4  # even exempt tokens may not repeat a run this many times the n-gram's length
 GROUP = 16
+NOT_FINITE = "the model's logits are not finite: its weights are damaged, or overflow float16"
 
 
 def penalize(logits: np.ndarray, history: np.ndarray, penalty: float) -> None:
@@ -36,9 +37,7 @@ def penalize_counts(
 def log_sum_exp(logits: np.ndarray) -> np.ndarray:
     top = logits.max(axis=1, keepdims=True)
     if not np.isfinite(top).all():
-        raise ValueError(
-            "the model's logits are not finite: its weights are damaged, or overflow float16"
-        )
+        raise ValueError(NOT_FINITE)
     shifted = logits - top
     return top + np.log(np.exp(shifted, out=shifted).sum(axis=1, keepdims=True))
 

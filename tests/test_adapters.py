@@ -55,6 +55,8 @@ def test_stream_refuses_a_tuned_prompt_but_the_model_inside_still_streams(tokeni
     adapted = get_peft_model(model, PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=4))
     with pytest.raises(ValueError, match="prompt or prefix"):
         adapted.stream("xin chào", tokenizer)
+    with pytest.raises(ValueError, match="prompt or prefix"):
+        adapted.score("xin chào", tokenizer)
     assert "".join(model.stream("xin chào", tokenizer, 3)) == expected
 
 

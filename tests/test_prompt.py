@@ -40,6 +40,7 @@ def test_content_may_be_a_list_of_text_parts():
     [
         ("", None, "empty"),
         (" \n", None, "empty"),
+        ("\u200b\xa0", None, "empty"),
         ([], None, "no messages"),
         (None, None, "not NoneType"),
         (user("a"), None, "not dict"),

@@ -5,25 +5,20 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import torch
-from torch import Tensor
-from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
+import numpy as np
 from tqdm import tqdm
 
 from ..modeling_loss import IGNORE
-from ..tokenization_sai import normalize
+from ..protocols import LanguageModel, Tokenizer
+from ..scoring import default_window, perplexity_of, score_ids
+from ..tokenization_text import normalize
 from .encoding import encode_example, split_marks
 from .sources import Example, read_examples
 
-LONGEST_DEFAULT_WINDOW = 4096
-BATCH_TOKENS = 2048
-WINDOWS_SORTED_AT_ONCE = 64
-HEAD_ROWS = 256
+TOKENS_HELD_AT_ONCE = 32_768  # among which examples of like length are batched
 
-Window = tuple[str, Tensor, Tensor]  # "text" or "answer", ids, and their targets
+Encoded = tuple[str, np.ndarray, np.ndarray]  # "text" or "answer", the ids, and which are scored
 
 
 @dataclass(frozen=True)
@@ -44,27 +39,25 @@ class Scores:
 
 
 def evaluate(
-    model: Any, tokenizer: Any, locations: Sequence[str], window: int | None = None
+    model: LanguageModel, tokenizer: Tokenizer, locations: Sequence[str], window: int | None = None
 ) -> Scores:
     """Score every token once; a document's count includes its [EOS].
 
     What is longer than `window` is read in windows that overlap by half.
     """
     context = model.config.max_position_embeddings
-    window = min(context, LONGEST_DEFAULT_WINDOW) if window is None else window
+    window = default_window(model) if window is None else window
     if not 2 <= window <= context:
         raise ValueError(f"the window must be from 2 to the model's context of {context:,}")
     everything = itertools.chain.from_iterable(map(read_examples, locations))
     examples = tqdm(everything, "scoring", unit=" examples", delay=2, leave=False, disable=None)
     counts: Counter[str] = Counter()
     nats = {"text": 0.0, "answer": 0.0}
-    was_training = model.training
-    try:
-        for batch in _batches(_windows(examples, tokenizer, window, counts)):
-            for (kind, _, _), total in zip(batch, _summed_losses(model.eval(), batch), strict=True):
-                nats[kind] += total
-    finally:
-        model.train(was_training)
+    for group in _groups(_encode(examples, tokenizer, counts)):
+        kinds, rows, masks = zip(*group, strict=True)
+        for kind, found in zip(kinds, score_ids(model, rows, 0, masks, window), strict=True):
+            counts[kind] += len(found.log_probabilities)
+            nats[kind] -= math.fsum(found.log_probabilities)
     loss = nats["text"] / counts["text"] if counts["text"] else None
     return Scores(
         documents=counts["documents"],
@@ -72,7 +65,7 @@ def evaluate(
         tokens=counts["text"],
         bytes=counts["bytes"],
         loss=loss,
-        perplexity=None if loss is None else math.exp(loss),
+        perplexity=None if loss is None else perplexity_of(loss),
         bits_per_byte=None if loss is None else nats["text"] / math.log(2) / counts["bytes"],
         chats=counts["chats"],
         answer_tokens=counts["answer"],
@@ -81,9 +74,9 @@ def evaluate(
     )
 
 
-def _windows(
-    examples: Iterable[Example], tokenizer: Any, size: int, counts: Counter[str]
-) -> Iterator[Window]:
+def _encode(
+    examples: Iterable[Example], tokenizer: Tokenizer, counts: Counter[str]
+) -> Iterator[Encoded]:
     for example in examples:
         if example.is_empty:
             counts["empty"] += 1
@@ -94,37 +87,17 @@ def _windows(
         else:
             kind = "answer"
             counts.update(chats=1)
-        ids, labels = map(torch.from_numpy, split_marks(encode_example(example, tokenizer)))
-        ids, targets = ids[:-1], labels[1:]
-        counts[kind] += int((targets != IGNORE).sum())
-        scored = 0
-        while scored < len(ids):
-            end = min(len(ids), max(size, scored + size // 2))
-            start = max(0, end - size)
-            new = F.pad(targets[scored:end], (scored - start, 0), value=IGNORE)
-            if (new != IGNORE).any():  # not all within a long question
-                yield kind, ids[start:end], new
-            scored = end
+        ids, labels = split_marks(encode_example(example, tokenizer))
+        yield kind, ids, labels != IGNORE
 
 
-def _batches(windows: Iterator[Window]) -> Iterator[list[Window]]:
-    """Windows of like length together, so that little is padding."""
-    while waiting := list(itertools.islice(windows, WINDOWS_SORTED_AT_ONCE)):
-        waiting.sort(key=lambda window: len(window[1]))
-        while waiting:
-            rows = max(1, BATCH_TOKENS // len(waiting[-1][1]))
-            yield waiting[-rows:]
-            del waiting[-rows:]
-
-
-@torch.inference_mode()
-def _summed_losses(model: Any, batch: list[Window]) -> list[float]:
-    # Padding comes last, where causal attention hides it without a mask.
-    ids = pad_sequence([ids for _, ids, _ in batch], batch_first=True).to(model.device)
-    targets = pad_sequence([t for _, _, t in batch], True, IGNORE).to(model.device)
-    kept = targets != IGNORE
-    hidden = model.forward_features(ids)[kept]
-    # Through the head's own forward, since its weight may be in 8 bits.
-    parts = zip(hidden.split(HEAD_ROWS), targets[kept].split(HEAD_ROWS), strict=True)
-    losses = [F.cross_entropy(model.lm_head(h).float(), t, reduction="none") for h, t in parts]
-    return [row.sum().item() for row in torch.cat(losses).split(kept.sum(1).tolist())]
+def _groups(examples: Iterable[Encoded]) -> Iterator[list[Encoded]]:
+    group, tokens = [], 0
+    for example in examples:
+        group.append(example)
+        tokens += len(example[1])
+        if tokens >= TOKENS_HELD_AT_ONCE:
+            yield group
+            group, tokens = [], 0
+    if group:
+        yield group

@@ -83,6 +83,8 @@ def test_the_command_prints_a_table_or_json_and_takes_int8(tmp_path, capsys):
 
     exact, rounded = json.loads(output("--json")), json.loads(output("--json", "--int8"))
     assert exact["answer_loss"] is None
-    assert exact["bits_per_byte"] < 2
+    assert exact["bits_per_byte"] == pytest.approx(
+        exact["loss"] * exact["tokens"] / math.log(2) / exact["bytes"]
+    )
     assert 0 < abs(rounded["loss"] - exact["loss"]) < 0.05
     assert f"{exact['bits_per_byte']:.4f}" in output()
