@@ -1,1 +1,1 @@
-"""Reading users' text files and writing outputs safely, with the standard library alone."""
+"""Reading users' files and writing outputs safely. Nothing here imports torch."""

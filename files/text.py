@@ -13,8 +13,10 @@ from typing import Any
 
 MAX_LINE_BYTES = 64_000_000
 BLOCK_CHARACTERS = 1_000_000
-SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+WORKBOOKS = (".xlsx", ".xlsm")
+OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 NOT_UTF8 = "not UTF-8 text; save it as UTF-8"
+HOLDS_NUL = "holds NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text"
 
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
@@ -31,6 +33,8 @@ def read_lines(path: str | Path, verbatim: bool = False) -> Iterator[tuple[int, 
             if len(data) > MAX_LINE_BYTES:
                 raise ValueError(f"{name}, line {number}: longer than {MAX_LINE_BYTES:,} bytes")
             for line in data.splitlines(verbatim):  # a lone CR ends a line too
+                if b"\0" in line:
+                    raise ValueError(f"{name}, line {number}: {HOLDS_NUL}")
                 try:
                     text = line.decode()
                 except UnicodeDecodeError as error:
@@ -74,6 +78,8 @@ def read_json_items(path: str | Path) -> Iterator[tuple[int, Any]]:
                 except (ValueError, RecursionError) as error:  # perhaps only the block's end
                     held = len(text) - start
                     more = stream.read(max(BLOCK_CHARACTERS, held))
+                    if "\0" in more:
+                        raise ValueError(f"{path}: {HOLDS_NUL}") from None
                     if not more and not held:
                         break
                     if not more or held > MAX_LINE_BYTES:
@@ -102,8 +108,12 @@ def display_name(path: str | Path) -> str:
 
 @contextmanager
 def _open(path: str | Path) -> Iterator[Any]:
-    if file_kind(path) in SPREADSHEETS:
-        raise ValueError(f"{path} is a spreadsheet; save it as CSV in UTF-8")
+    if file_kind(path) in WORKBOOKS:
+        raise ValueError(f"{path} is a table, and plain text is expected here")
+    if file_kind(path) in OTHER_SPREADSHEETS:
+        raise ValueError(
+            f"{path} is a kind of spreadsheet that SAI does not read; save it as .xlsx"
+        )
     opener: Any = gzip.open if str(path).lower().endswith(".gz") else open
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else opener(path, "rb") as stream:

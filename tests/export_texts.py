@@ -26,7 +26,8 @@ PASSAGES = [
     "Tên của byte là <0x41>, <0x0A> hay [BYTE_E4], nhưng ở đây chỉ là chữ.",
     unicodedata.normalize("NFD", "Tiếng Việt ở dạng TỔ HỢP: Nguyễn, Đặng, Trường, Ậ"),
     "Viê\u0323t, Viẹ\u0302t và Vie\u0302\u0323t",  # half composed, and with the marks swapped
-    "\ufeffGiá\u00a0vé\u202flà\u200b 5\u2009000\u00ad đ\u200c\u200d\ufe0f\u202c\x08 nhé\U000e0041\U000e0042.",
+    "\ufeffGiá\u00a0vé\u202flà\u200b 5\u2009000\u00ad đ\u200c\u200d\ufe0f\u202c\x08 nhé",
+    "chữ ẩn\U000e0041\U000e0042.",
     *EMOJI_SEQUENCES,
     "",
 ]
@@ -42,7 +43,7 @@ CHATS = [
     [
         {
             "role": "user",
-            "content": "\u200b Ừ, giá\u00a0vé\u200b thế nào? ❤\ufe0f\u200d🔥❤\ufe0f\u00a0\ufeff",
+            "content": "\u200b Ừ,\u00a0vé\u200b? ❤\ufe0f\u200d🔥❤\ufe0f\u00a0\ufeff",
         }
     ],
 ]

@@ -14,14 +14,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..files.tables import read_table
+from ..files.fields import USUAL_COLUMNS, Columns, is_blank
+from ..files.tables import TABLES, describe_place, read_table
 from ..files.text import file_kind, read_json_items, read_json_lines, read_lines
-from .records import EXPECTED, is_header, parse_record
+from .records import EXPECTED, is_header, parse_record, wrapped_records
 
 HUB_DATASET = re.compile(r"(?P<id>\w[\w.-]*/\w[\w.-]*)(:(?P<config>[\w.-]+))?(@(?P<split>\w+))?")
 TEXT_DOCUMENT_CHARACTERS = 200_000
 PARQUET_BATCH_ROWS = 256
 HUB_TABLE_COLUMNS = 1000
+DATA_FILES = (".txt", ".jsonl", ".ndjson", ".json", *TABLES, ".parquet")
 
 Rows = Iterator[tuple[int, Any]]  # (number of the line or row, record)
 
@@ -36,7 +38,7 @@ class Example:
 
     @property
     def is_empty(self) -> bool:
-        return isinstance(self.content, str) and not self.content.strip()
+        return isinstance(self.content, str) and is_blank(self.content)
 
     @property
     def texts(self) -> list[str]:
@@ -45,15 +47,21 @@ class Example:
         return [message["content"] for message in self.content]
 
 
-def read_examples(location: str) -> Iterator[Example]:
-    """Read a file, a folder, a glob pattern, or a Hub dataset as `owner/name[:config][@split]`."""
+def read_examples(
+    location: str, columns: Columns = USUAL_COLUMNS, empty_answers: bool = False
+) -> Iterator[Example]:
+    """Read a file, a folder, a glob pattern, or a Hub dataset as `owner/name[:config][@split]`.
+
+    A chat with an empty answer is an error, unless `empty_answers` lets it through.
+    """
     empty = True
-    for place, rows in _readers(location):
-        for number, record in rows:
-            try:
-                example = Example(f"{place} {number}", parse_record(record))
-            except ValueError as error:
-                raise ValueError(f"{place} {number}: {error}") from error
+    for where, record in _unwrapped(_read_records(location, columns), columns):
+        try:
+            contents = parse_record(record, columns, empty_answers)
+        except ValueError as error:
+            raise ValueError(f"{where}: {error}") from error
+        for content in contents:
+            example = Example(where, content)
             empty = empty and example.is_empty
             yield example
     if empty:
@@ -64,16 +72,16 @@ def find_files(location: str) -> list[Path]:
     """The data files at `location`, in a fixed order; none if it names a Hub dataset."""
     if is_hub_dataset(location):
         return []
-    files = [file for file in _all_files(location) if file_kind(file) in READERS]
+    files = [file for file in _all_files(location) if file_kind(file) in DATA_FILES]
     if not files:
-        hint = "; save a spreadsheet as CSV in UTF-8" if _all_files(location) else ""
-        raise FileNotFoundError(f"no data files ({', '.join(READERS)}) at '{location}'{hint}")
+        hint = "; save a spreadsheet as .xlsx" if _all_files(location) else ""
+        raise FileNotFoundError(f"no data files ({', '.join(DATA_FILES)}) at '{location}'{hint}")
     return files
 
 
 def is_hub_dataset(location: str, folder: Path = Path()) -> bool:
     """Whether `location` has that form, and is not more likely a path from `folder`."""
-    looks_local = (folder / location).parent.exists() or file_kind(location) in READERS
+    looks_local = (folder / location).parent.exists() or file_kind(location) in DATA_FILES
     return bool(HUB_DATASET.fullmatch(location)) and not looks_local
 
 
@@ -99,19 +107,35 @@ def _all_files(location: str) -> list[Path]:
     for match in [str(path)] if location and path.exists() else search(location and str(path)):
         found = search(glob.escape(match) + "/**") if Path(match).is_dir() else [match]
         files.update(file for file in map(Path, found) if not file.is_dir())
-    return sorted(files)
+    return sorted(file for file in files if not file.name.startswith("~$"))  # Excel's lock files
 
 
-def _readers(location: str) -> Iterator[tuple[str, Rows]]:
+def _read_records(location: str, columns: Columns) -> Iterator[tuple[str, Any]]:
+    """Yield each record with the words that name its place."""
     files = find_files(location)
     if not files:
-        yield f"{location}, row", _read_hub(location)
+        yield from ((f"{location}, row {number}", row) for number, row in _read_hub(location))
     elif others := sorted(set(_all_files(location)) - set(files)):
         names = ", ".join(file.name for file in others[:5])
         logger.warning("%s: files of other kinds left out: %d (%s)", location, len(others), names)
     for file in files:
-        unit = "row" if file_kind(file) == ".parquet" else "line"
-        yield f"{file}, {unit}", READERS[file_kind(file)](file)
+        kind = file_kind(file)
+        if kind in TABLES:
+            rows = read_table(
+                file, partial(is_header, columns=columns), columns.expectation(EXPECTED)
+            )
+            yield from ((describe_place(file, place), row) for place, row in rows)
+        else:
+            unit = "row" if kind == ".parquet" else "line"
+            yield from ((f"{file}, {unit} {number}", row) for number, row in _READERS[kind](file))
+
+
+def _unwrapped(records: Iterator[tuple[str, Any]], columns: Columns) -> Iterator[tuple[str, Any]]:
+    for where, record in records:
+        if items := wrapped_records(record, columns):
+            yield from ((f"{where}, item {number}", item) for number, item in enumerate(items, 1))
+        else:
+            yield where, record
 
 
 def _read_text(path: Path) -> Rows:
@@ -156,13 +180,10 @@ def _numbered(rows: Any) -> Rows:
     return enumerate(rows.decode(False) if rows.features else rows, 1)  # pictures and sounds
 
 
-_read_table = partial(read_table, is_header=is_header, expected=EXPECTED)
-READERS: dict[str, Callable[[Path], Rows]] = {
+_READERS: dict[str, Callable[[Path], Rows]] = {
     ".txt": _read_text,
     ".jsonl": read_json_lines,
     ".ndjson": read_json_lines,
     ".json": read_json_items,
-    ".csv": _read_table,
-    ".tsv": _read_table,
     ".parquet": _read_parquet,
 }

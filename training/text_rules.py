@@ -23,20 +23,21 @@ def normalize_prose(text: str) -> str:
     The vocabulary has no capitals, so SentencePiece spells them with byte pieces.
     """
     parts = _WORD.split(compose(visible_text(text).replace("Ð", "Đ").replace("ð", "đ")))
-    words = ["", *parts[1::2], ""]
-    parts[1::2] = [
-        word if _is_code(word, before.isupper() or after.isupper()) else fold_case(word)
-        for before, word, after in zip(words, words[1:], words[2:], strict=False)
-    ]
+    words = parts[1::2]
+    shouted = [word.isupper() and not word.isascii() for word in words]
+    for index, word in enumerate(words):
+        in_heading = any(shouted[max(0, index - 2) : index + 3])
+        if not word.islower() and not _is_code(word, in_heading):
+            parts[2 * index + 1] = fold_case(word)
     return "".join(parts)
 
 
-def _is_code(word: str, among_capitals: bool) -> bool:
-    """FREESHIP is a code anywhere. TET is one too, but not in a heading such as QUÀ TET."""
-    if word.islower() or _CODE.search(word):
+def _is_code(word: str, in_heading: bool) -> bool:
+    """FREESHIP is a code anywhere. TIN may be one too, but not in a heading such as TIN MỚI."""
+    if _CODE.search(word):
         return True
     return any(
-        _ABBREVIATION.fullmatch(letters) and not (among_capitals and _SYLLABLE.fullmatch(letters))
+        _ABBREVIATION.fullmatch(letters) and not (in_heading and _SYLLABLE.fullmatch(letters))
         for letters in _LETTERS.findall(word)
     )
 

@@ -10,6 +10,7 @@ from typing import Any
 import sentencepiece
 
 from ..checkpoint import MODEL_FILE
+from ..files.fields import USUAL_COLUMNS, Columns
 from ..files.output import new_folder
 from ..files.output_kinds import OutputKind
 from ..tokenization_sai import BOS, EOS, IM_START, SPECIAL_TOKENS, UNK, SAITokenizer
@@ -48,20 +49,21 @@ def train_tokenizer(
     vocab_size: int = 10_000,
     sample_lines: int = SAMPLE_LINES,
     overwrite: bool = False,
+    columns: Columns = USUAL_COLUMNS,
 ) -> None:
     """Learn a tokenizer from documents or chats, and save it as a folder."""
     check_outside(locations, out)
     with new_folder(out, overwrite, TOKENIZER) as draft:
         model = draft / "tokenizer.model"
-        model.write_bytes(_learn_pieces(locations, vocab_size, sample_lines))
+        model.write_bytes(_learn_pieces(_lines(locations, columns), vocab_size, sample_lines))
         SAITokenizer(model).save_pretrained(draft)
 
 
-def _learn_pieces(locations: Sequence[str], vocab_size: int, sample_lines: int) -> bytes:
+def _learn_pieces(lines: Iterator[str], vocab_size: int, sample_lines: int) -> bytes:
     """The bytes of a `tokenizer.model`, learned from a seeded sample of the data's lines."""
     if vocab_size < 300 or sample_lines < 1:
         raise ValueError("the vocabulary needs at least 300 pieces, and the sample at least 1 line")
-    sample = _sample(_lines(locations), sample_lines)
+    sample = _sample(lines, sample_lines)
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -78,9 +80,9 @@ def _learn_pieces(locations: Sequence[str], vocab_size: int, sample_lines: int) 
     return model.getvalue()
 
 
-def _lines(locations: Sequence[str]) -> Iterator[str]:
+def _lines(locations: Sequence[str], columns: Columns) -> Iterator[str]:
     for location in locations:
-        for example in read_examples(location):
+        for example in read_examples(location, columns):
             for line in "\n".join(example.texts).split("\n"):
                 for start in range(0, len(line), LINE_CHARACTERS):
                     yield line[start : start + LINE_CHARACTERS]
