@@ -62,13 +62,23 @@ class Decoder:
 
         A beam that is `waiting` takes its parent's past without the token; ignore its logits.
         """
-        if (slots := self.buffer.visible.shape[2] + tokens.shape[1]) > self.buffer.capacity:
-            self._grow(len(self.buffer.parts[0]), slots)
+        self._make_room(tokens.shape[1])
         placement = self.buffer.place_beams(parents)
         logits = self.runner.decode_step(self.buffer, tokens, placement)
         if waiting is not None:
             self.buffer.visible[(*np.nonzero(waiting), placement.slots[waiting])] = False
         return logits
+
+    def branch(
+        self, tokens: np.ndarray, pasts: np.ndarray, held: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`step` for a caller that keeps the beams' pasts itself, and so needs no `start`.
+
+        See `KVBuffer.place_branches`. Returns the logits, and the slot that each token took.
+        """
+        self._make_room(tokens.shape[1])
+        placement = self.buffer.place_branches(pasts, held)
+        return self.runner.decode_step(self.buffer, tokens, placement), placement.slots
 
     @torch.inference_mode()
     def add(self, ids: Sequence[int]) -> None:
@@ -95,6 +105,10 @@ class Decoder:
     @torch.inference_mode()
     def _new_buffer(self, prompts: int, slots: int) -> KVBuffer:
         return self.model.init_cache(prompts, round_up_slots(slots), self.runner.cache_dtype)
+
+    def _make_room(self, beams: int) -> None:
+        if (slots := self.buffer.visible.shape[2] + beams) > self.buffer.capacity:
+            self._grow(len(self.buffer.parts[0]), slots)
 
     @torch.inference_mode()
     def _grow(self, prompts: int, slots: int) -> None:

@@ -97,11 +97,20 @@ class KVBuffer:
 
     def place_beams(self, parents: np.ndarray) -> Placement:
         """Make beam i of each prompt continue beam `parents[prompt, i]` by one token."""
-        prompts, beams = parents.shape
-        prompt, in_use = np.arange(prompts)[:, None], self.visible.shape[2]
+        return self.place_branches(self.visible[np.arange(len(parents))[:, None], parents])
+
+    def place_branches(self, pasts: np.ndarray, held: np.ndarray | bool = False) -> Placement:
+        """Add one token to each of `pasts`, [prompts, beams, slots in use].
+
+        The slots in `held`, [prompts, slots in use], are not used again even if no beam sees them.
+        """
+        prompts, beams, in_use = pasts.shape
+        prompt = np.arange(prompts)[:, None]
         visible = np.zeros((prompts, beams, in_use + beams), bool)
-        visible[:, :, :in_use] = self.visible[prompt, parents]
-        slots = visible.any(axis=1).argsort(kind="stable")[:, :beams]  # the first free ones
+        visible[:, :, :in_use] = pasts
+        taken = visible.any(axis=1)
+        taken[:, :in_use] |= held
+        slots = taken.argsort(kind="stable")[:, :beams]  # the first free ones
         visible[prompt, np.arange(beams), slots] = True
         self.visible = visible[:, :, : max(in_use, slots.max() + 1)]
         self._written[:prompts] = np.maximum(self._written[:prompts], slots[:, -1] + 1)
