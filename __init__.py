@@ -1,6 +1,7 @@
 """SAI: small Vietnamese language models with a fast beam search."""
 
-import re
+from __future__ import annotations
+
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from .axk2 import AXK2ForCausalLM
     from .configuration_sai import SAIConfig as SAIConfig
     from .decoder_prompt_cache import PromptCache as PromptCache
+    from .files.model_source import ModelSource
     from .modeling_sai import SAIForCausalLM as SAIForCausalLM
     from .tokenization_sai import SAITokenizer as SAITokenizer
 
@@ -46,70 +48,59 @@ def family(model_type: str) -> tuple[Any, Any]:
     """The configuration class and the language model class for a `model_type`."""
     if model_type not in _FAMILIES:
         known = ", ".join(map(repr, _FAMILIES))
-        raise ValueError(f"model_type is {model_type!r}, and SAI runs only {known}")
+        raise ValueError(f"model_type is {model_type!r}, and SAI's families are {known}")
     module, name = _FAMILIES[model_type]
     model_class = getattr(import_module(module, __name__), name)
     return model_class.config_class, model_class
 
 
 def load(
-    model: str | Path | None = None, device: str | None = None
-) -> "tuple[LoadedModel, LoadedTokenizer]":
+    model: str | Path | None = None, device: str | None = None, revision: str | None = None
+) -> tuple[LoadedModel, LoadedTokenizer]:
     """Load a model and its tokenizer from a folder or a Hub id; by default, the starter.
 
-    The checkpoint's own code never runs. `device` defaults to a GPU if there is one, except on a
-    Mac, where only the CPU has our kernels.
+    The checkpoint's own code never runs, and a Llama is converted to a SAI model. `device` defaults
+    to a GPU if there is one, except on a Mac, where only the CPU has our kernels. `revision` is a
+    branch, tag or commit on the Hub, and may also be written as `owner/name@revision`.
     """
     from .checkpoint import check_tokenizer, explain_load_errors
+    from .files.model_source import locate
 
-    source = _locate(STARTER if model is None else model)
+    source = locate(STARTER if model is None else model, revision)
     settings = _read_config(source)
-    _, model_class = family(str(settings.get("model_type")))
+    model_type = str(settings.get("model_type"))
+    model_class = None if model_type == "llama" else family(model_type)[1]
     target = _choose_device(device)
-    with explain_load_errors(source):
-        tokenizer = _load_tokenizer(source)
+    with explain_load_errors(source.name):
+        tokenizer = _load_tokenizer(source, model_type)
     # Given no dtype, Transformers would open the weights to find one, even if they are a pickle.
     dtype = settings.get("dtype") or settings.get("torch_dtype") or "float32"
-    network = model_class.from_pretrained(source, dtype=dtype)
+    if model_class:
+        network = model_class.from_pretrained(source.name, dtype=dtype, **source.options)
+    else:
+        from .export.llama_loading import load_llama
+
+        network = load_llama(source, dtype)
+    network.name_or_path = str(source)
     check_tokenizer(tokenizer, network.config.vocab_size)
     return network.to(target), tokenizer
 
 
-def _locate(model: str | Path) -> str:
-    path = Path(model).expanduser()
-    if path.is_file():
-        raise NotADirectoryError(f"{model} is a file; name the folder that holds the model")
-    if path.is_dir() and model != "":
-        return str(path)
-    if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model, re.ASCII):
-        return model
-    raise FileNotFoundError(f"'{model}' is neither a folder nor a Hub id of the form owner/name")
+def _read_config(source: ModelSource) -> dict[str, Any]:
+    from .checkpoint import read_settings
 
-
-def _read_config(source: str) -> dict[str, Any]:
-    from .checkpoint import find_file, read_settings
-
-    try:
-        path = find_file(source, "config.json")
-    except OSError as error:
-        raise OSError(f"{source} is not a folder, and the Hub did not supply it: {error}") from None
-    # Transformers would apply it only where PEFT is installed, and then save nothing else.
-    if find_file(source, "adapter_config.json"):
+    # Transformers would apply an adapter only where PEFT is installed, and then save nothing else.
+    if source.file("adapter_config.json"):
         raise ValueError(
             f"{source} holds a PEFT adapter (adapter_config.json); merge it into its model with "
             "merge_and_unload(), and save that and the tokenizer in a new folder"
         )
-    if path is None and Path(source).is_dir():
+    if (path := source.file("config.json")) is None:
         raise FileNotFoundError(f"{source} is not a model: it has no config.json")
-    if path is None:
-        raise FileNotFoundError(
-            f"{source} is not a folder, and the Hub did not supply its config.json; "
-            "check the name and the network"
-        )
     return read_settings(path)
 
 
-def _choose_device(name: str | None) -> "torch.device":
+def _choose_device(name: str | None) -> torch.device:
     import torch
 
     accelerator = torch.accelerator.current_accelerator(check_available=True)
@@ -123,12 +114,13 @@ def _choose_device(name: str | None) -> "torch.device":
     return torch.device(name or default)
 
 
-def _load_tokenizer(source: str) -> "LoadedTokenizer":
+def _load_tokenizer(source: ModelSource, model_type: str) -> LoadedTokenizer:
     from transformers import PreTrainedTokenizerFast
 
-    from .checkpoint import find_file
     from .tokenization_sai import SAITokenizer
 
-    if not find_file(source, "tokenizer.model") and find_file(source, "tokenizer.json"):
-        return PreTrainedTokenizerFast.from_pretrained(source)
-    return SAITokenizer.from_pretrained(source)
+    # A Llama may have a tokenizer.model too, which is not in SAI's format.
+    may_be_another = model_type == "llama" or not source.file("tokenizer.model")
+    if may_be_another and source.file("tokenizer.json"):
+        return PreTrainedTokenizerFast.from_pretrained(source.name, **source.options)
+    return SAITokenizer.from_pretrained(source.name, **source.options)

@@ -1,10 +1,16 @@
 """The shape of a SAI model, as `config.json` holds it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from transformers import PreTrainedConfig
 
 from .checkpoint import StagedSaving
+
+if TYPE_CHECKING:
+    # Transformers keeps one config class for each folder name and hash of the files imported here,
+    # and one model class for each config class. Without this line, old/sft2 and new/sft2 would
+    # share a config class, and so both would run the code of whichever was loaded first.
+    from .modeling_sai import SAIForCausalLM  # noqa: F401
 
 PRESETS: dict[str, dict[str, Any]] = {
     "35M": {"d_model": 512, "num_heads": 8, "num_kv_heads": 8, "num_layers": 8, "ff_dim": 2048},

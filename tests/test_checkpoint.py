@@ -174,7 +174,7 @@ def test_a_kernel_named_in_the_config_is_not_fetched(tmp_path, model, weights, m
         (None, r"has no config\.json"),
         ('{"model_type": "SA', "not a valid JSON"),
         ("[1]", "not a valid JSON object"),
-        ('{"model_type": "llama"}', "model_type is 'llama'"),
+        ('{"model_type": "gpt2"}', "model_type is 'gpt2'"),
         ('{"model_type": "SAI"}', r"has no tokenizer\.model"),
     ],
 )

@@ -126,6 +126,13 @@ def test_a_folder_loads_twice_then_pickles_and_runs_a_pipeline(folder):
     assert len(texts[0]) > len("xin")
 
 
+def test_two_folders_of_one_name_each_run_their_own_code(tmp_path, tokenizer):
+    for age in ("old", "new"):
+        code = save(tmp_path / age / "sft2", tiny_model(), tokenizer) / "TransformerModel.py"
+        code.write_text(f"{code.read_text()}\nTransformerModel.age = {age!r}\n")
+    assert [load(tmp_path / age / "sft2")[0].age for age in ("old", "new")] == ["old", "new"]
+
+
 def test_the_installed_class_is_known_to_pipeline():
     assert type(AutoModelForCausalLM.from_config(tiny_model().config)) is sai.SAIForCausalLM
 
@@ -147,7 +154,7 @@ def test_what_is_pushed_loads_by_its_id(hub, tokenizer, tmp_path, monkeypatch, w
     hub.repositories["lan/both"] = both = Repository(private=False)
     both.files |= hub.repositories["lan/model"].files | hub.repositories["lan/tokenizer"].files
     assert torch.equal(sai.load("lan/both", "cpu")[0](IDS).logits, model(IDS).logits)
-    with pytest.raises(OSError, match="lan/other is not a folder, and the Hub did not supply"):
+    with pytest.raises(OSError, match="no folder lan/other, and no model of that name"):
         sai.load("lan/other")
 
 
