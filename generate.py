@@ -1,6 +1,6 @@
 """Text in, text out: questions and chats become ids for the search, and its ids become answers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +46,7 @@ def generate(
     **settings: Any,
 ) -> Any:
     """Answer a question or a chat, or each of a list of them. `settings` are `SearchOptions`."""
-    options = SearchOptions.read(*values, **settings)
+    options = SearchOptions.read(*values, **settings).for_model(model.generation_config)
     several = several_prompts(prompt)
     questions: list[Any] = several or [prompt]
     prompts = []
@@ -71,9 +71,9 @@ def stream(
     prompt_cache: PromptCache | None = None,
     continue_text: bool = False,
     **settings: Any,
-) -> Iterator[str]:
+) -> Generator[str, None, None]:
     """Pieces of text that join to what `generate` returns. Bad input raises at once."""
-    options = SearchOptions.read(*values, **settings)
+    options = SearchOptions.read(*values, **settings).for_model(model.generation_config)
     if several_prompts(prompt):
         raise ValueError("stream takes one prompt; give a list of them to generate")
     ids = fit_prompt(model, prompt, tokenizer, options, system, continue_text)
@@ -100,7 +100,7 @@ def fit_prompt(
     """A prompt's ids. Old turns make way for the answer, up to half of the context."""
     check_tokenizer(tokenizer, model.config.vocab_size)
     context = model.config.max_position_embeddings
-    room = min(options.max_new_tokens, context // 2)
+    room = min(options.for_model(model.generation_config).token_limit, context // 2)
     return build_input(prompt, tokenizer, system, context, room, continue_text)
 
 
@@ -114,6 +114,7 @@ def answer_all(
     trim: bool = True,
 ) -> list[Answer]:
     """The answers in the order of the prompts. `progress` hears each finished batch's size."""
+    options = options.for_model(model.generation_config)
     answers: dict[int, Answer] = {}
     for batch in _batches(prompts, options):
         together = [prompts[index] for index in batch]
@@ -129,7 +130,7 @@ def _batches(prompts: Sequence[Sequence[int]], options: SearchOptions) -> Iterat
     waiting = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
     start = 0
     while start < len(waiting):
-        slots = len(prompts[waiting[start]]) + options.beams * min(options.max_new_tokens, 1024)
+        slots = len(prompts[waiting[start]]) + options.beams * min(options.token_limit, 1024)
         size = max(1, min(BATCH_BEAMS // options.beams, BATCH_SLOTS // slots))
         yield waiting[start : start + size]
         start += size

@@ -1,6 +1,6 @@
 """`generate`, `stream`, `score` and `quantize`, for every model family."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
 from torch import Tensor
@@ -51,7 +51,7 @@ class SAIGenerationMixin:
                 options["streamer"].end()  # or an error would leave its reader waiting for ever
 
     @checks_adapters
-    def stream(self, /, *arguments: Any, **options: Any) -> Iterator[str]:
+    def stream(self, /, *arguments: Any, **options: Any) -> Generator[str, None, None]:
         """Yield the answer to one prompt in pieces; the arguments are those of `generate`."""
         return self._stream_text(*_first_by_position(arguments, options), **options)
 
@@ -72,7 +72,7 @@ class SAIGenerationMixin:
     def _generate_text(self: Any, /, *arguments: Any, **options: Any) -> Any:
         return generate(self, *arguments, **options)
 
-    def _stream_text(self: Any, /, *arguments: Any, **options: Any) -> Iterator[str]:
+    def _stream_text(self: Any, /, *arguments: Any, **options: Any) -> Generator[str, None, None]:
         return stream(self, *arguments, **options)
 
     def _generate_ids(self: Any, /, *arguments: Any, **options: Any) -> Tensor:

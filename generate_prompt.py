@@ -137,11 +137,16 @@ def encode_by_template(messages: list[Message], tokenizer: Tokenizer, **options:
 
 
 def check_texts(texts: Sequence[str], name: str) -> None:
-    """Refuse texts that are too long together, or are not valid Unicode."""
+    """Refuse texts that are too long together, or were decoded wrongly."""
     if (size := sum(map(len, texts))) > MAX_PROMPT_CHARACTERS:
         raise ValueError(f"{name} has {size:,} characters; the limit is {MAX_PROMPT_CHARACTERS:,}")
     for text in texts:
         to_utf8(text)
+        if "\0" in text:
+            raise ValueError(
+                "the text holds a NUL character, as UTF-16 does when read as UTF-8; "
+                "check its encoding"
+            )
 
 
 def to_utf8(text: str) -> bytes:

@@ -1,6 +1,6 @@
 """What SAI's parts ask of a model and of a tokenizer, whichever family they belong to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any, Protocol
 
 import torch
@@ -57,7 +57,7 @@ class LanguageModel(Network, Protocol):
 
     def generate(self, /, *arguments: Any, **options: Any) -> Any: ...
 
-    def stream(self, /, *arguments: Any, **options: Any) -> Iterator[str]: ...
+    def stream(self, /, *arguments: Any, **options: Any) -> Generator[str, None, None]: ...
 
     def score(self, texts: Any, tokenizer: "Tokenizer", context: Any = None) -> Any: ...
 

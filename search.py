@@ -83,7 +83,7 @@ class Search:
         lengths = np.array([len(prompt) for prompt in prompts])
         self.prompt_of_row = np.argsort(-lengths, kind="stable")
         self.room = model.config.max_position_embeddings - lengths[self.prompt_of_row]
-        self.most_steps = min(options.max_new_tokens, int(self.room.max()))
+        self.most_steps = min(options.token_limit, int(self.room.max()))
         self.first = 1 + (int(lengths.max()) if rules.counts_prompt else 0)  # new token's column
         ids = np.full((len(prompts), 1, self.first + self.most_steps), -1)
         for row, index in enumerate(self.prompt_of_row if rules.counts_prompt else ()):

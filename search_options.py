@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
 
+DEFAULT_NEW_TOKENS = 200
 DEFAULT_BEAMS = 5
 DEFAULT_PENALTY = 1.2
 DEFAULT_NGRAM = 3
@@ -39,6 +40,7 @@ RENAMED = {
 }
 # The options that `generation_config.json` may store: Transformers' name for each, and its default.
 STORED = {
+    "max_new_tokens": ("max_new_tokens", DEFAULT_NEW_TOKENS),
     "penalty": ("repetition_penalty", DEFAULT_PENALTY),
     "no_repeat_ngram": ("no_repeat_ngram_size", DEFAULT_NGRAM),
 }
@@ -52,10 +54,10 @@ NEAREST = RENAMED | {
 
 @dataclass(frozen=True)
 class SearchOptions:
-    max_new_tokens: int = 200
+    max_new_tokens: int | None = None  # the model's; see `for_model`
     beam_size: int | None = None  # 5, or 1 when sampling
-    penalty: float | None = None  # the model's (see `for_model`); 1 turns it off
-    no_repeat_ngram: int | None = None  # the model's too; 0 turns the ban off
+    penalty: float | None = None  # the model's; 1 turns it off
+    no_repeat_ngram: int | None = None  # the model's; 0 turns the ban off
     early_stop: bool = False
     patience: int = 30
     min_new_tokens: int = 0
@@ -79,7 +81,7 @@ class SearchOptions:
                 # NumPy's narrow types would overflow in the arithmetic of sizes.
                 plain = int(value) if isinstance(value, Integral) else float(value)
                 object.__setattr__(self, field.name, plain)
-        if self.min_new_tokens > self.max_new_tokens:
+        if self.max_new_tokens and self.min_new_tokens > self.max_new_tokens:
             raise ValueError(
                 f"min_new_tokens ({self.min_new_tokens}) is more than max_new_tokens "
                 f"({self.max_new_tokens})"
@@ -102,13 +104,17 @@ class SearchOptions:
         return cls(*values, **options)
 
     def for_model(self, generation_config: object) -> "SearchOptions":
-        """These options, with an unset penalty or ban filled in from what the model stores.
+        """These options, with any of `STORED` that is unset filled in from the model's own.
 
-        A model that has learnt answers by heart stores milder ones, which leave them whole.
+        A model that has learnt answers by heart stores values that leave those answers whole.
         """
         unset = [name for name in STORED if getattr(self, name) is None]
         defaults = {name: _stored(generation_config, name) for name in unset}
         return replace(self, **defaults) if defaults else self
+
+    @property
+    def token_limit(self) -> int:
+        return self.max_new_tokens or DEFAULT_NEW_TOKENS
 
     @property
     def samples(self) -> bool:

@@ -12,6 +12,7 @@ import typer
 COMMANDS: dict[str, tuple[str, str]] = {
     "generate": ("generate", "generate"),
     "chat": ("chat", "chat"),
+    "score": ("score", "score"),
     "accents": ("accents", "accents"),
     "serve": ("serve", "serve"),
     "info": ("info", "info"),

@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from .. import LoadedModel, LoadedTokenizer
 
 Model = Annotated[
-    str | None, Option(help="A model folder or Hub id. Default: the bundled starter.")
+    str | None,
+    Option(
+        help="A model folder, or a Hub id such as owner/name or owner/name@revision. "
+        "Default: the bundled starter."
+    ),
 ]
 Device = Annotated[
     str | None,
@@ -28,6 +32,11 @@ Int8 = Annotated[
     ),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+
+
+def input_option(row: str) -> Any:
+    text = f"A {row} a line, or JSON Lines, CSV or Excel; - is standard input."
+    return Option("--input", metavar="FILE", help=text)
 
 
 def load_model(

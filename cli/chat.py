@@ -3,12 +3,15 @@
 import signal
 import sys
 from contextlib import closing, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..files.text import read_lines
 from ..generate_prompt import MAX_MESSAGES, MAX_PROMPT_CHARACTERS, Message
 from .arguments import Device, Int8, Model, load_model
-from .decoding import System, show, with_decoding_options
+from .decoding import System, Threshold, show, threshold_for, with_decoding_options
+
+if TYPE_CHECKING:
+    from ..protocols import LanguageModel, Tokenizer
 
 GREETING = "Ctrl-C stops an answer, /new starts over, /exit or Ctrl-D leaves."
 CUE = "> "
@@ -17,6 +20,7 @@ CUE = "> "
 @with_decoding_options
 def chat(
     system: System = None,
+    threshold: Threshold = None,
     model: Model = None,
     device: Device = None,
     int8: Int8 = False,
@@ -24,7 +28,9 @@ def chat(
     settings: dict[str, Any],
 ) -> None:
     """Talk with a model, which remembers the earlier turns."""
-    conversation = Conversation(*load_model(model, device, int8), settings | {"system": system})
+    network, tokenizer = load_model(model, device, int8)
+    options = settings | {"system": system} | threshold_for(network, threshold)
+    conversation = Conversation(network, tokenizer, options)
     if not sys.stdin.isatty():
         for _, line in read_lines("-"):
             if not conversation.take(line):
@@ -33,7 +39,7 @@ def chat(
 
     with suppress(ImportError):  # Windows edits lines itself
         import readline  # noqa: F401  (importing it gives `input` editing and history)
-    # Other commands take this signal for Ctrl-C, which here would stop only the answer.
+    # Other commands treat SIGTERM as Ctrl-C, but here that would stop only the answer.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     print(GREETING, file=sys.stderr)
     while True:
@@ -50,7 +56,9 @@ def chat(
 
 
 class Conversation:
-    def __init__(self, network: Any, tokenizer: Any, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, network: "LanguageModel", tokenizer: "Tokenizer", settings: dict[str, Any]
+    ) -> None:
         from .. import PromptCache
 
         self.network, self.tokenizer = network, tokenizer
@@ -76,7 +84,7 @@ class Conversation:
                     show(piece)
             show("\n")
         finally:
-            if pieces:  # of an interrupted answer, the model remembers what the user saw
+            if pieces:  # if the answer was interrupted, the model remembers what the user saw
                 self.history += [question, {"role": "assistant", "content": "".join(pieces)}]
         # These turns left the context long ago, and must not push a long chat over the limits.
         while (

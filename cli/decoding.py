@@ -8,13 +8,18 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from ..faq import check_threshold, is_bot
 from ..search_options import SearchOptions
 
 System = Annotated[str | None, Option(help="System text: an instruction before the question.")]
+Threshold = Annotated[
+    float | None,
+    Option(help="For a taught bot: the least confidence at which it answers, from 0 to 1."),
+]
 
 # A field of SearchOptions, which holds the defaults and the checks: its type and its help.
 OPTIONS: dict[str, tuple[Any, str]] = {
-    "max_new_tokens": (int, "The longest answer, in tokens."),
+    "max_new_tokens": (int | None, "The longest answer, in tokens. Default: the model's, or 200."),
     "min_new_tokens": (int, "The shortest answer, in tokens."),
     "beam_size": (int | None, "Beams; 1 is greedy. Default: 5, or 1 when sampling."),
     "penalty": (float | None, "Repetition penalty; 1 turns it off. Default: the model's, or 1.2."),
@@ -33,7 +38,7 @@ OPTIONS: dict[str, tuple[Any, str]] = {
     "seed": (int | None, "Make sampling repeatable."),
     "stop": (list[str] | None, "End the answer before this text. May be repeated."),
 }
-# A model can write any byte, and a terminal would obey these.
+# A model can write any byte, so these control characters are kept from the terminal.
 _CONTROLS = dict.fromkeys({*range(0x20), *range(0x7F, 0xA0)} - {ord("\t"), ord("\n")})
 
 
@@ -62,6 +67,16 @@ def with_decoding_options(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
     run.__annotations__ = {name: each.annotation for name, each in parameters.items()}
     return run
+
+
+def threshold_for(network: object, threshold: float | None) -> dict[str, float]:
+    """`--threshold` as an option of `generate`, which only a taught bot takes."""
+    if threshold is None:
+        return {}
+    if not is_bot(network):
+        raise ValueError("--threshold is for a bot made by `sai teach`, and this model is not one")
+    check_threshold(threshold)
+    return {"threshold": threshold}
 
 
 def show(text: str) -> None:

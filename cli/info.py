@@ -1,13 +1,18 @@
 """`sai info`: what a model is, and how it will run here."""
 
 import json
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from ..faq import is_bot
+from ..search_options import STORED, SearchOptions
 from .arguments import Device, Int8, Model, load_model
 
-# A fact: the setting that holds it, under the name that all families answer to.
+if TYPE_CHECKING:
+    from ..protocols import LanguageModel
+
+# Each fact, and the name under which every family's config holds it.
 SHAPE = {
     "layers": "num_hidden_layers",
     "width": "hidden_size",
@@ -31,15 +36,15 @@ def info(
         print(json.dumps(facts, ensure_ascii=False))
         return
     for name, value in facts.items():
-        print(f"{name.replace('_', ' '):14}{f'{value:,}' if isinstance(value, int) else value}")
+        print(f"{name.replace('_', ' '):16}{f'{value:,}' if isinstance(value, int) else value}")
 
 
-def _facts(network: Any, int8: bool) -> dict[str, Any]:
-    parameters = network.num_parameters()  # now, for int8 weights no longer count as parameters
+def _facts(network: "LanguageModel", int8: bool) -> dict[str, Any]:
+    parameters = network.num_parameters()  # int8 weights would not count as parameters
     if int8:
         network.quantize("int8")
     tensors = (*network.parameters(), *network.buffers())  # each holds a tied matrix once
-    return {
+    facts = {
         "model": network.name_or_path,
         "family": network.config.model_type,
         "parameters": parameters,
@@ -47,5 +52,9 @@ def _facts(network: Any, int8: bool) -> dict[str, Any]:
         "weight_bytes": sum(tensor.nbytes for tensor in tensors),
         **{fact: getattr(network.config, setting) for fact, setting in SHAPE.items()},
         "device": str(network.device),
-        "operators": network.describe_operators(),
     }
+    if is_bot(network):
+        return facts | {"answers": len(network.faq.rows), "threshold": network.faq.threshold}
+    defaults = SearchOptions().for_model(network.generation_config)
+    stored = {name: getattr(defaults, name) for name in STORED}
+    return facts | {"operators": network.describe_operators()} | stored

@@ -113,6 +113,46 @@ def test_a_spreadsheet_is_read_by_its_header(run, answer, tmp_path):
     assert [(row["line"], row["id"], row["text"]) for row in rows] == list(expected)
 
 
+def test_a_column_may_be_named(run, answer, tmp_path):
+    (path := tmp_path / "a.csv").write_text(f"số,nội dung\n1,{PROMPTS[0]}", encoding="utf-8")
+    _, out, _ = run("--input", path, "--question-column", "Nội dung", *SHORT)
+    assert out == answer(PROMPTS[0]) + "\n"
+
+
+def test_plain_text_is_continued(run, answer):
+    expected = answer(PROMPTS, continue_text=True)
+    assert expected != answer(PROMPTS)
+    assert run(PROMPTS[0], "--continue", *SHORT)[1] == f"{expected[0]}\n"
+    _, out, _ = run("--input", "-", "--continue", *SHORT, stdin="\n".join(PROMPTS).encode())
+    assert out.splitlines() == expected
+
+
+def test_score_prints_a_line_for_each_row(run, model, tokenizer, monkeypatch):
+    monkeypatch.setattr("sai.cli.score.WINDOW_CHARACTERS", 20)
+    rows = [{"id": "a", "text": PROMPTS[0], "context": "hỏi:"}, *PROMPTS[1:]]
+    stdin = "\n".join(map(json.dumps, rows)).encode()
+    _, out, _ = run("--input", "-", "--context", "chung", stdin=stdin, command="score")
+    expected = model.score(PROMPTS, tokenizer, ["hỏi:", "chung", "chung"])
+    assert list(map(json.loads, out.splitlines())) == [
+        {
+            "line": number + 1,
+            **({} if number else {"id": "a"}),
+            "text": PROMPTS[number],
+            "log_probability": pytest.approx(found.log_probability),
+            "token_count": found.token_count,
+            "perplexity": pytest.approx(found.perplexity, rel=1e-4),
+        }
+        for number, found in enumerate(expected)
+    ]
+
+
+def test_score_takes_one_text_and_can_list_its_tokens(run, model, tokenizer):
+    found = json.loads(run(PROMPTS[0], "--per-token", command="score")[1])
+    assert found == {"text": PROMPTS[0], **vars(model.score(PROMPTS[0], tokenizer))}
+    assert "give either a text" in run(command="score")[2]
+    assert "holds no texts" in run("--input", "-", command="score")[2]
+
+
 def test_json_lines(run, answer):
     chat = [
         {"role": "system", "content": "của chat"},
@@ -165,6 +205,9 @@ def test_control_characters_do_not_reach_a_terminal(capsys, monkeypatch):
         (["a " * 70], b"", "context of 64"),
         (["a", "--beam-size", "0"], b"", "beam_size must be"),
         (["a", "--beam-size", "1000000"], b"", "beam_size must be"),
+        (["a", "--threshold", "0.5"], b"", "is for a bot"),
+        (["a", "--continue", "--system", "b"], b"", "no system text"),
+        (["--input", "-", "--continue", "--system", "b"], b"a", "line 1: --continue takes plain"),
         (["a", "--beams", "2"], b"", "--beams"),
         (["a", "--device", "gpu"], b"", "no device 'gpu'"),
         (["a", "--model", "./nowhere"], b"", "neither a folder nor"),
@@ -175,8 +218,8 @@ def test_control_characters_do_not_reach_a_terminal(capsys, monkeypatch):
         (["--input", "-"], b"a\n" + b"a " * 70, "line 2: the prompt takes"),
         (["--input", "-"], b'{"prompt": "a"}\nb', "line 2: expected one JSON value"),
         (["--input", "-"], b'[\n{"prompt": "a"}\n]', "line 1: expected one JSON value"),
-        (["--input", "-"], b'{"user": "lan"}', "found ['user']"),
-        (["--input", "questions.xlsx"], b"", "save it as CSV"),
+        (["--input", "-"], b'{"user": "lan"}', "found are `user`"),
+        (["--input", "questions.xls"], b"", "save it as .xlsx"),
         (["--input", "-"], b'{"prompt": 3}', "line 1: a prompt is a string"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -220,4 +263,4 @@ def test_info(run, model):
     )
     small = json.loads(run("--json", "--int8", command="info")[1])
     assert small["parameters"] == count < small["weight_bytes"] < 1.1 * count
-    assert f"parameters    {count:,}\n" in run(command="info")[1]
+    assert f"parameters      {count:,}\n" in run(command="info")[1]

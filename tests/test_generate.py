@@ -165,6 +165,13 @@ def test_a_stored_penalty_and_ban_are_the_defaults(tmp_path, model, tokenizer, k
         stored.generate(**ask)
 
 
+def test_a_stored_length_is_the_default(tokenizer):
+    model = tiny_model()
+    model.generation_config.max_new_tokens = 3
+    counts = [model.generate("a", tokenizer, most, details=True) for most in (None, 5)]
+    assert [answer.completion_tokens for answer in counts] == [3, 5]
+
+
 def test_plain_text_is_continued_as_its_ids_are(starter, tokenizer, device):
     model, text = copy.deepcopy(starter).to(device), "Hà Nội là thủ"
     ids = tokenizer(text, return_tensors="pt").input_ids.to(device)

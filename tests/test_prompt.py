@@ -46,6 +46,7 @@ def test_content_may_be_a_list_of_text_parts():
         (user("a"), None, "not dict"),
         ("a\ud800", None, r"surrogate \(U\+D800\)"),
         ("a", "\udc00", "surrogate"),
+        ("a\0", None, "NUL"),
         ("a", 3, "system must be a string"),
         ([SYSTEM, QUESTION], "b", "given twice"),
         ([QUESTION, "b"], None, "message 2 must be an object"),

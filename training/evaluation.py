@@ -1,6 +1,5 @@
 """How well a model predicts documents, and the answers in chats."""
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from tqdm import tqdm
 
+from ..files.fields import USUAL_COLUMNS, Columns
+from ..files.groups import in_groups
 from ..modeling_loss import IGNORE
 from ..protocols import LanguageModel, Tokenizer
 from ..scoring import default_window, perplexity_of, score_ids
@@ -39,7 +40,11 @@ class Scores:
 
 
 def evaluate(
-    model: LanguageModel, tokenizer: Tokenizer, locations: Sequence[str], window: int | None = None
+    model: LanguageModel,
+    tokenizer: Tokenizer,
+    locations: Sequence[str],
+    window: int | None = None,
+    columns: Columns = USUAL_COLUMNS,
 ) -> Scores:
     """Score every token once; a document's count includes its [EOS].
 
@@ -49,11 +54,12 @@ def evaluate(
     window = default_window(model) if window is None else window
     if not 2 <= window <= context:
         raise ValueError(f"the window must be from 2 to the model's context of {context:,}")
-    everything = itertools.chain.from_iterable(map(read_examples, locations))
+    everything = (example for each in locations for example in read_examples(each, columns))
     examples = tqdm(everything, "scoring", unit=" examples", delay=2, leave=False, disable=None)
     counts: Counter[str] = Counter()
     nats = {"text": 0.0, "answer": 0.0}
-    for group in _groups(_encode(examples, tokenizer, counts)):
+    encoded = _encode(examples, tokenizer, counts)
+    for group in in_groups(encoded, TOKENS_HELD_AT_ONCE, lambda example: len(example[1])):
         kinds, rows, masks = zip(*group, strict=True)
         for kind, found in zip(kinds, score_ids(model, rows, 0, masks, window), strict=True):
             counts[kind] += len(found.log_probabilities)
@@ -89,15 +95,3 @@ def _encode(
             counts.update(chats=1)
         ids, labels = split_marks(encode_example(example, tokenizer))
         yield kind, ids, labels != IGNORE
-
-
-def _groups(examples: Iterable[Encoded]) -> Iterator[list[Encoded]]:
-    group, tokens = [], 0
-    for example in examples:
-        group.append(example)
-        tokens += len(example[1])
-        if tokens >= TOKENS_HELD_AT_ONCE:
-            yield group
-            group, tokens = [], 0
-    if group:
-        yield group
