@@ -1,0 +1,1 @@
+"""Builds the starter's chats, everyday lines and test questions. See docs/starter.md."""
