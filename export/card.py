@@ -9,9 +9,12 @@ from typing import Any
 from huggingface_hub import CardData, ModelCard, ModelCardData
 from yaml import YAMLError
 
+from .. import STARTER
 from ..checkpoint import find_file
 from ..configuration_sai import SAIConfig
-from ..tokenization_sai import SAITokenizer
+from ..faq import FAQ_FILE, is_bot
+from ..generate_prompt import is_sai
+from ..protocols import LanguageModel, Tokenizer
 from .card_facts import describe_shape, describe_training
 
 MARK = (
@@ -25,7 +28,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 {model_id_line}
 tokenizer = AutoTokenizer.from_pretrained(model_id, trust_remote_code=True)
 model = AutoModelForCausalLM.from_pretrained(model_id, trust_remote_code=True)
-print(model.generate("Hà Nội là gì?", tokenizer, max_new_tokens={new_tokens}))
+print(model.generate({question}, tokenizer{options}))
 """
 NATIVE_EXAMPLE = """\
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -48,10 +51,21 @@ are its runtime, under the Apache-2.0 licence. Numba is optional, and speeds up 
 AXK2_INTRODUCTION = """\
 A language model in the A.X-K2 architecture, which SK Telecom designed. Transformers runs the
 network natively."""
+BOT_INTRODUCTION = """\
+A bot that `sai teach` made. **It holds its whole FAQ ({answers:,} answers, with their questions) as
+plain text in `faq.json`, so anyone who can see this repository can read it.** Each reply is a
+taught answer exactly as written, a short list of taught questions to choose from, or a refusal."""
+STARTER_INTRODUCTION = """\
+This is SAI's starter. It has memorised one sentence each about several thousand topics in the
+Vietnamese Wikipedia of 2021, and is trained to decline other requests."""
 
 
 def write_card(
-    folder: Path, model: Any, tokenizer: Any, model_id: str, license_id: str | None = None
+    folder: Path,
+    model: LanguageModel,
+    tokenizer: Tokenizer,
+    model_id: str,
+    license_id: str | None = None,
 ) -> None:
     """Add a README to the export of a model from `sai.load`, with what its source says of it."""
     training = ""
@@ -74,12 +88,15 @@ def write_card(
 
 def example(folder: Path, model_id: str, new_tokens: int = 200) -> str:
     """A script that loads an exported folder with Transformers alone, and prints an answer."""
+    has_faq = (folder / FAQ_FILE).exists()
     tokenizer_has_code = (folder / "tokenization_sai.py").exists()
     return (SAI_EXAMPLE if (folder / "modeling_sai.py").exists() else NATIVE_EXAMPLE).format(
         model_id_line=_model_id_line(model_id),
         tokenizer_code=", trust_remote_code=True" if tokenizer_has_code else "",
         inputs=CHAT_INPUTS if (folder / "chat_template.jinja").exists() else PLAIN_INPUTS,
         new_tokens=new_tokens,
+        question="model.faq.rows[0].questions[0]" if has_faq else '"Hà Nội là gì?"',
+        options="" if has_faq else f", max_new_tokens={new_tokens}",
     )
 
 
@@ -87,8 +104,8 @@ def _model_id_line(model_id: str) -> str:
     return f"model_id = {json.dumps(model_id, ensure_ascii=False)}  # a Hub id or a folder"
 
 
-def _metadata(model: Any, tokenizer: Any, earlier: CardData) -> ModelCardData:
-    fields: dict[str, Any] = {"language": ["vi"]} if isinstance(tokenizer, SAITokenizer) else {}
+def _metadata(model: LanguageModel, tokenizer: Tokenizer, earlier: CardData) -> ModelCardData:
+    fields: dict[str, Any] = {"language": ["vi"]} if is_sai(tokenizer) else {}
     fields |= {key: earlier.get(key) for key in INHERITED if earlier.get(key)}
     tags = [model.config.model_type.lower(), "causal-lm"]
     return ModelCardData(
@@ -96,22 +113,39 @@ def _metadata(model: Any, tokenizer: Any, earlier: CardData) -> ModelCardData:
     )
 
 
-def _text(model: Any, tokenizer: Any, model_id: str, script: str, training: str) -> str:
-    is_sai = model.config.model_type == SAIConfig.model_type
+def _text(
+    model: LanguageModel, tokenizer: Tokenizer, model_id: str, script: str, training: str
+) -> str:
+    has_runtime = isinstance(model.config, SAIConfig)
+    is_starter = Path(model.name_or_path).resolve() == STARTER
     sections = [
         MARK,
         f"# {model_id.rpartition('/')[2]}",
-        SAI_INTRODUCTION if is_sai else AXK2_INTRODUCTION,
+        BOT_INTRODUCTION.format(answers=len(model.faq.rows)) if is_bot(model) else "",
+        SAI_INTRODUCTION if has_runtime else AXK2_INTRODUCTION,
+        STARTER_INTRODUCTION if is_starter else "",
         "## Use",
-        f"```bash\npip install torch transformers sentencepiece{' numba' if is_sai else ''}\n```",
+        f"```bash\npip install torch transformers sentencepiece{' numba' * has_runtime}\n```",
         f"```python\n{script}```",
         describe_shape(model),
         training,
         "## Limits",
-        "A small model often states wrong facts, and repeats the biases of its training data."
-        + (" It reads and writes in lower case." if isinstance(tokenizer, SAITokenizer) else ""),
+        _limits(model, tokenizer),
     ]
     return "\n\n".join(filter(None, sections))
+
+
+def _limits(model: LanguageModel, tokenizer: Tokenizer) -> str:
+    if is_bot(model):
+        return (
+            "The bot writes no text of its own, but it can take a question for another one and "
+            "give that one's answer. It can also decline a question that the FAQ covers."
+        )
+    case = " It ignores the letter case of a question, and writes prose in lower case."
+    return (
+        "A small model often states wrong facts, and repeats the biases of its training data."
+        + (case if is_sai(tokenizer) else "")
+    )
 
 
 def _earlier_card(source: str) -> ModelCard:

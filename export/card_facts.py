@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..protocols import LanguageModel
 
-def describe_shape(model: Any) -> str:
+
+def describe_shape(model: LanguageModel) -> str:
     config = model.config
     facts = {
         "Parameters": model.num_parameters(),

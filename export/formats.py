@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
 
 from safetensors import SafetensorError
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from .. import STARTER, load
+from ..checkpoint import follow_umask
 from ..files.output import new_file, new_folder
-from ..tokenization_sai import EOS, IM_END, SAITokenizer
+from ..generate_prompt import is_sai
+from ..search_options import SearchOptions
+from ..tokenization_sai import EOS, IM_END
 from .card import write_card
 from .fast_tokenizer import to_fast_tokenizer
 from .kinds import EXPORTED_FOLDER, GGUF_FILE, MODELFILE
@@ -42,7 +45,7 @@ def export_llama(source: Source, out: str | Path, overwrite: bool = False) -> No
     with _new_model_folder(source, out, overwrite) as folder:
         model, tokenizer = load(source, "cpu")
         llama = to_llama(model)
-        if isinstance(tokenizer, SAITokenizer):
+        if is_sai(tokenizer):
             tokenizer = to_fast_tokenizer(tokenizer)
             llama.generation_config.eos_token_id = [EOS, IM_END]
         tokenizer.model_max_length = llama.config.max_position_embeddings
@@ -66,20 +69,29 @@ def export_gguf(
     ):
         model, tokenizer = load(source, "cpu")
         config = llama_config(model)
-        _require_our_tokenizer(tokenizer)
+        if not is_sai(tokenizer):
+            raise ValueError(
+                "GGUF export needs SAI's tokenizer, and this model has another; export it with "
+                "--format llama and convert that with llama.cpp's convert_hf_to_gguf.py"
+            )
+        # Answers learnt by heart are stored with no penalty, and sampling would garble them.
+        recites = SearchOptions().for_model(model.generation_config).penalty == 1
         weights = dict(llama_weights(model))
         embedding = "model.embed_tokens.weight"
         weights[embedding], weights["lm_head.weight"] = with_twins(weights[embedding], tokenizer)
         with _writing(out), gguf_writer(file) as writer:
             writer.add_name(out.stem)
+            if recites:
+                writer.add_sampling_temp(0.0)
             add_network(writer, config, weights, precision)
             add_vocabulary(writer, tokenizer, config.vocab_size)
-        text = modelfile_text(out.name, config.max_position_embeddings)
+        text = modelfile_text(out.name, config.max_position_embeddings, recites)
         modelfile.write_text(text, encoding="utf-8", newline="\n")
 
 
-def _save(model: Any, tokenizer: Any, folder: Path) -> None:
+def _save(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
     model.save_pretrained(folder)
+    follow_umask(folder)
     tokenizer.init_kwargs.pop("auto_map", None)  # the source's may name code that is not ours
     tokenizer.save_pretrained(folder)
 
@@ -91,14 +103,6 @@ def _writing(out: str | Path) -> Iterator[None]:
         yield
     except (OSError, SafetensorError) as error:
         raise OSError(f"could not write {out}; is the disk full? ({error})") from error
-
-
-def _require_our_tokenizer(tokenizer: Any) -> None:
-    if not isinstance(tokenizer, SAITokenizer):
-        raise ValueError(
-            "GGUF export needs SAI's tokenizer, and this model has another; export it with "
-            "--format llama and convert that with llama.cpp's convert_hf_to_gguf.py"
-        )
 
 
 def _new_model_folder(

@@ -6,10 +6,10 @@ This file imports nothing of SAI's, so the benchmark's peers can use it in their
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import gguf
 import torch
+from transformers import PreTrainedConfig
 
 # A precision -> (the type of its matrices, the label of the whole file).
 PRECISIONS = {
@@ -30,7 +30,10 @@ def gguf_writer(path: Path) -> Iterator[gguf.GGUFWriter]:
 
 
 def add_network(
-    writer: gguf.GGUFWriter, config: Any, weights: dict[str, torch.Tensor], precision: str
+    writer: gguf.GGUFWriter,
+    config: PreTrainedConfig,
+    weights: dict[str, torch.Tensor],
+    precision: str,
 ) -> None:
     """Add a `LlamaConfig` and its weights, which have Transformers' names."""
     if precision not in PRECISIONS:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
-from typing import Any
+from typing import cast
 
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedConfig
 
 from ..configuration_sai import SAIConfig
+from ..faq import is_bot
 from ..modeling_sai import SAIForCausalLM
+from ..protocols import LanguageModel
 
 # SAI's name of a setting -> Llama's.
 SETTINGS = {
@@ -33,9 +35,10 @@ BLOCK_MODULES = {
     "ffn.gate_up": ["mlp.gate_proj", "mlp.up_proj"],
     "ffn.down": ["mlp.down_proj"],
 }
+_UNSUPPORTED = "SAI cannot represent this Llama, which has"
 
 
-def to_llama(model: SAIForCausalLM) -> LlamaForCausalLM:
+def to_llama(model: LanguageModel) -> LlamaForCausalLM:
     """A stock Llama with a copy of `model`'s weights, on the CPU and in evaluation mode."""
     config = llama_config(model)
     weights = {name: weight.to("cpu", copy=True) for name, weight in llama_weights(model)}
@@ -48,7 +51,9 @@ def to_llama(model: SAIForCausalLM) -> LlamaForCausalLM:
 
 def from_llama(llama: LlamaForCausalLM) -> SAIForCausalLM:
     """A SAI model with a copy of `llama`'s weights, on the CPU and in evaluation mode."""
-    _require_plain_llama(llama)
+    require_plain_llama(llama.config)
+    if not torch.equal(llama.lm_head.weight, llama.model.embed_tokens.weight):
+        raise ValueError(f"{_UNSUPPORTED} an output head apart from the embedding")
     settings = llama.config.to_dict()
     config = SAIConfig(
         **{ours: settings[theirs] for ours, theirs in SETTINGS.items()},
@@ -63,11 +68,19 @@ def from_llama(llama: LlamaForCausalLM) -> SAIForCausalLM:
     model = SAIForCausalLM.from_pretrained(
         None, config=config, state_dict=weights, dtype=llama.dtype
     )
-    model.generation_config.eos_token_id = llama.generation_config.eos_token_id
+    model.generation_config = deepcopy(llama.generation_config)
+    # Left unset, `pipeline` would sample.
+    model.generation_config.do_sample = bool(llama.generation_config.do_sample)
     return model
 
 
-def llama_config(model: SAIForCausalLM) -> LlamaConfig:
+def llama_config(model: LanguageModel) -> LlamaConfig:
+    if is_bot(model):
+        raise ValueError(
+            "a taught bot cannot be exported as Llama or GGUF: SAI's own code chooses its answers, "
+            "and those formats hold only a network, which would make answers up; export it with "
+            "--format hub, or serve it with `sai serve`"
+        )
     if model.config.model_type != SAIConfig.model_type:
         raise ValueError(
             "only SAI models convert to Llama and GGUF, and this one is "
@@ -80,9 +93,9 @@ def llama_config(model: SAIForCausalLM) -> LlamaConfig:
     )
 
 
-def llama_weights(model: SAIForCausalLM) -> Iterator[tuple[str, torch.Tensor]]:
+def llama_weights(model: LanguageModel) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield views of `model`'s weights under Llama's names; the tied head is left out."""
-    config, source = model.config, model.state_dict()
+    config, source = model.config, cast(SAIForCausalLM, model).state_dict()
     kv_rows = config.num_kv_heads * (config.d_model // config.num_heads)
     for ours, theirs in _tensor_names(config.num_layers):
         if ours not in source:
@@ -102,14 +115,11 @@ def _tensor_names(num_layers: int) -> Iterator[tuple[str, list[str]]]:
     yield "norm.weight", ["model.norm.weight"]
 
 
-def _require_plain_llama(llama: LlamaForCausalLM) -> None:
-    config: Any = llama.config
+def require_plain_llama(config: PreTrainedConfig) -> None:
+    """Refuse what SAI cannot represent, as far as the config shows it before any weights load."""
     if config.model_type != "llama":
         raise ValueError(f"expected a Llama model, and this one is {config.model_type}")
     unsupported = {
-        "an output head apart from the embedding": not torch.equal(
-            llama.lm_head.weight, llama.model.embed_tokens.weight
-        ),
         "biases": config.attention_bias or config.mlp_bias,
         f"the activation {config.hidden_act}": config.hidden_act != "silu",
         "scaled RoPE": config.rope_parameters["rope_type"] != "default",
@@ -118,4 +128,4 @@ def _require_plain_llama(llama: LlamaForCausalLM) -> None:
         ),
     }
     if found := [feature for feature, present in unsupported.items() if present]:
-        raise ValueError(f"SAI cannot represent this Llama, which has {' and '.join(found)}")
+        raise ValueError(f"{_UNSUPPORTED} {' and '.join(found)}")

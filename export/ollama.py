@@ -24,5 +24,9 @@ TEMPLATE = r"""{{ range .Messages }}<|im_start|>
 )
 
 
-def modelfile_text(gguf_name: str, context: int) -> str:
-    return f'FROM "./{gguf_name}"\nTEMPLATE """{TEMPLATE}"""\nPARAMETER num_ctx {context}\n'
+def modelfile_text(gguf_name: str, context: int, recites: bool) -> str:
+    """A model that `recites` what it has learnt gets neither Ollama's sampling nor its penalty."""
+    parameters = {"num_ctx": context} | ({"temperature": 0, "repeat_penalty": 1} if recites else {})
+    lines = [f'FROM "./{gguf_name}"', f'TEMPLATE """{TEMPLATE}"""']
+    lines += [f"PARAMETER {name} {value}" for name, value in parameters.items()]
+    return "\n".join(lines) + "\n"

@@ -1,7 +1,6 @@
 """Publishing on the Hugging Face Hub: export, prove the folder works, upload in one commit."""
 
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -14,15 +13,9 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, Mo
 from huggingface_hub.errors import HfHubHTTPError, HTTPError, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
-from ..checkpoint import MODEL_FILE
+from ..checkpoint import LOADED_FILE
 from .card import example
 from .formats import Source, export_hub
-
-# Left from an earlier model, these would be read together with the new one, or in its place.
-LOADED_FILE = re.compile(
-    rf"{MODEL_FILE.pattern}|(adapter_config|special_tokens_map|training)\.json"
-    r"|(pytorch|adapter)_model[\w.-]*\.(safetensors|bin)(\.index\.json)?"
-)
 
 
 @dataclass(frozen=True)
@@ -61,7 +54,7 @@ def push(
             return Pushed(files)
 
         present = [file.rfilename for file in existing.siblings or []] if existing else []
-        stale = [name for name in present if LOADED_FILE.fullmatch(name) and name not in files]
+        stale = [name for name in present if _belongs_to_a_model(name) and name not in files]
         with _hub_errors(api, repo_id):
             if existing is None:
                 api.create_repo(repo_id, private=not public)
@@ -95,6 +88,11 @@ def prove_it_runs(folder: Path) -> None:
     if result.returncode:
         cause = result.stderr.strip().rpartition("\n")[2] or f"status {result.returncode}"
         raise ValueError(f"the exported model does not run, so nothing was uploaded: {cause}")
+
+
+def _belongs_to_a_model(name: str) -> bool:
+    """Left from an earlier model, such a file would be taken for part of the new one."""
+    return name == "training.json" or bool(LOADED_FILE.fullmatch(name))
 
 
 def _with_owner(api: HfApi, repo_id: str) -> str:

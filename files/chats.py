@@ -18,9 +18,9 @@ def read_chat(turns: list[Any]) -> Chat:
     renamed = [_rename(turn, number) for number, turn in enumerate(turns, 1)]
     messages: Chat = list(read_messages(renamed))
     for number, (turn, message) in enumerate(zip(renamed, messages, strict=True), 1):
-        weight = turn.get("weight")
-        if message["role"] == "assistant" and weight not in (None, 1):
-            if weight != 0:
+        weight = turn["weight"]
+        if message["role"] == "assistant" and weight not in (None, 1, "1"):
+            if weight not in (0, "0"):
                 raise ValueError(f"message {number} has the weight {weight!r:.40}; use 0 or 1")
             message["weight"] = 0
     return messages

@@ -6,6 +6,7 @@ from export_texts import CHATS, FORGED_CHAT, PASSAGES, shuffled_passages
 from llama_server import chat_ids, llama_server, text_ids
 from models import tiny_model
 from requirements import require_program
+from transformers import GenerationConfig
 
 import sai
 from sai.cli import main
@@ -106,10 +107,13 @@ def test_bytes_are_written_and_an_answer_stops(tmp_path, tokenizer):
         model.embed.weight[token, step] = 1.0
         block.ffn.gate_up.weight[[step, 40 + step], step] = 1.0
         block.ffn.down.weight[step + 1, step] = 1.0
+    model.generation_config = GenerationConfig(penalty=1.0)  # as for answers learnt by heart
     model.save_pretrained(tmp_path / "source")
     tokenizer.save_pretrained(tmp_path / "source")
 
     # In q8_0, rows of 40 values do not fill blocks of 32.
     with serve(export(tmp_path / "source", tmp_path, "--precision", "q8_0")) as post:
-        reply = post("/completion", prompt="A", n_predict=20, **GREEDY)
+        reply = post("/completion", prompt="A", n_predict=20)
+    assert reply["generation_settings"]["temperature"] == 0
+    assert "temperature 0\nPARAMETER repeat_penalty 1" in (tmp_path / "model.Modelfile").read_text()
     assert (reply["content"], reply["stop_type"]) == ("\nQĐ5🎁", "eos")

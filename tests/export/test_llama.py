@@ -6,7 +6,13 @@ from export_texts import CHATS, FORGED_CHAT, PASSAGES, shuffled_passages
 from models import tiny_model
 from peft import LoraConfig, inject_adapter_in_model
 from requirements import unavailable
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    LlamaConfig,
+    LlamaForCausalLM,
+)
 
 import sai
 from sai.cli import main
@@ -38,6 +44,21 @@ def test_folder_is_stock_llama_with_our_logits(checkpoint, exported):
     torch.testing.assert_close(llama(IDS).logits, model(IDS).logits, atol=1e-4, rtol=0)
     assert not list(exported.glob("*.py"))
     assert not any("auto_map" in json.loads(file.read_bytes()) for file in exported.glob("*.json"))
+
+
+@torch.no_grad()
+def test_folder_loads_as_a_classifier_on_our_features(checkpoint, exported, fast):
+    classifier = AutoModelForSequenceClassification.from_pretrained(exported, num_labels=3)
+    model, tokenizer = sai.load(checkpoint, "cpu")
+    texts = ["Hàng tốt", "Giao hàng quá chậm, không hài lòng"]
+    last = [model.forward_features(torch.tensor([tokenizer.encode(t)]))[0, -1] for t in texts]
+    logits = classifier(**fast(texts, padding=True, return_tensors="pt")).logits
+    torch.testing.assert_close(logits, classifier.score(torch.stack(last)), atol=1e-4, rtol=0)
+
+
+def test_weights_are_as_readable_as_the_config(exported):
+    modes = {(exported / name).stat().st_mode for name in ["model.safetensors", "config.json"]}
+    assert len(modes) == 1
 
 
 def test_fast_tokenizer_gives_our_ids_and_text(fast, tokenizer):
@@ -87,6 +108,7 @@ def test_added_tokens_keep_their_ids():
 @pytest.mark.parametrize(("kv_heads", "dtype"), [(4, torch.float32), (1, torch.bfloat16)])
 def test_round_trip_is_exact_and_shares_no_memory(kv_heads, dtype):
     model = tiny_model(num_kv_heads=kv_heads, rope_theta=77.0).to(dtype)
+    model.generation_config.penalty = 1.0
     llama = to_llama(model)
     back = from_llama(llama)
     for parameter in llama.parameters():
@@ -94,7 +116,7 @@ def test_round_trip_is_exact_and_shares_no_memory(kv_heads, dtype):
     torch.testing.assert_close(back.state_dict(), model.state_dict(), atol=0, rtol=0)
     assert back.embed.weight.any()
     assert back.lm_head.weight is back.embed.weight
-    assert back.config.rope_theta == 77.0
+    assert (back.config.rope_theta, back.generation_config.penalty) == (77.0, 1.0)
 
 
 @pytest.mark.parametrize(
