@@ -26,20 +26,25 @@ def serve(
         list[str] | None,
         Option(metavar="URL", help="A site whose pages may call the server. Repeatable."),
     ] = None,
+    threshold: Annotated[
+        float | None,
+        Option(min=0, max=1, help="The confidence that a taught bot needs in order to answer."),
+    ] = None,
     device: Device = None,
     int8: Int8 = False,
 ) -> None:
     """Serve a model through OpenAI's API, with a chat page."""
     with slow_imports():
-        from ..serving.app import create_app, create_server, listen
+        from ..serving.app import create_app
         from ..serving.gate import Access
+        from ..serving.listener import create_server, listen
 
     key = os.environ.get("SAI_API_KEY") if api_key is None else api_key
     access = Access(key, (host, *(allow_host or ())), tuple(allow_origin or ()))
     with listen(host, port) as listener:
         network, tokenizer = load_model(model, device, int8)
         network.generate("xin chào", tokenizer, max_new_tokens=2)  # compiles the kernels
-        server = create_server(create_app(network, tokenizer, _name(model), access))
+        server = create_server(create_app(network, tokenizer, _name(model), access, threshold))
 
         address, port = listener.getsockname()[:2]
         url = _url(address, port)

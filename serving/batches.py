@@ -1,127 +1,82 @@
 """Jobs that advance together, one step at a time, while others join and leave."""
 
-import threading
-from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
-
 import numpy as np
 
 from ..decoder import Decoder
-from ..generate import TextSearch
+from ..protocols import Network
+from .jobs import CallJob, Job, SearchJob, SteppedJob
 
-
-@dataclass(eq=False)
-class Job:
-    """`report` gets any pieces of text, then either the result or an exception."""
-
-    beams: int
-    report: Callable[[Any], None]
-    abandoned: threading.Event
-    done: bool = field(default=False, init=False)
-
-    @property
-    def wanted(self) -> bool:
-        return not (self.done or self.abandoned.is_set())
-
-    def finish(self, outcome: Any) -> None:
-        self.done = True
-        self.report(outcome)
-
-    @contextmanager
-    def failing_alone(self) -> Iterator[None]:
-        """A failure here, such as logits that overflow for one prompt, spoils no other job."""
-        try:
-            yield
-        except Exception as error:
-            self.finish(error)
-
-
-@dataclass(eq=False)
-class SearchJob(Job):
-    """One prompt. It has a search of its own, so its options need match no other job's."""
-
-    search: TextSearch
-    streams: bool
-    next_step: tuple[np.ndarray, np.ndarray] = field(init=False)  # tokens and parents
-
-    def advance(self, logits: np.ndarray) -> None:
-        self.next_step = self.search.advance(logits[:, : self.search.live.scores.shape[1]])
-        if self.streams and (piece := self.search.new_text(0)):
-            self.report(piece)
-        if self.search.results:
-            self.finish(self.search.answer(0))
-
-
-@dataclass(eq=False)
-class SteppedJob(Job):
-    """Work that does its own decoding, and yields after each step."""
-
-    steps: Generator[None, None, Any]
-
-    def advance(self) -> None:
-        try:
-            next(self.steps)
-        except StopIteration as end:
-            self.finish(end.value)
+SHORT_TOKENS = 512  # Searches up to this length are all of one size.
 
 
 class SearchBatch:
-    """Searches with the same number of beams, which share each pass through the network."""
+    """Searches with the same number of beams, which share each pass through the network.
 
-    def __init__(self, model: Any) -> None:
-        self.jobs: list[Any] = []
+    The KV buffer gives every row as many slots as the longest needs, so a batch admits only
+    prompts of about that length. Once an answer has grown long, short prompts start a new batch.
+    """
+
+    def __init__(self, model: Network, first: SearchJob) -> None:
+        self.jobs: list[SearchJob] = []
+        self.beams, self.longest = first.beams, first.length
         self.decoder = Decoder(model)
 
-    def add(self, job: Any) -> None:
+    def admits(self, job: Job) -> bool:
+        if not isinstance(job, SearchJob) or job.beams != self.beams:
+            return False
+        return _size_class(job.length) == _size_class(self.longest)
+
+    def add(self, job: SearchJob) -> None:
         self._drop_unwanted()
-        [prompt] = job.search.prompts
-        self.decoder.add(prompt[:-1])
-        job.next_step = np.array([prompt[-1:]]), np.zeros((1, 1), np.int64)
+        self.decoder.add(job.prompt[:-1])  # The first step reads the last token.
         self.jobs.append(job)
 
     def step(self) -> None:
         self._drop_unwanted()
         if not self.jobs:
             return
-        tokens, parents = np.zeros((2, len(self.jobs), self.jobs[0].beams), np.int64)
-        for row, job in enumerate(self.jobs):
-            count = job.next_step[0].shape[1]  # a search starts with one beam
-            tokens[row, :count], parents[row, :count] = job.next_step
+        tokens, parents = map(np.concatenate, zip(*(j.next_step for j in self.jobs), strict=True))
         for job, logits in zip(self.jobs, self.decoder.step(tokens, parents), strict=True):
-            with job.failing_alone():
+            with job.reporting_errors():
                 job.advance(logits[None])
+            self.longest = max(self.longest, job.length)
 
     def close(self) -> None:
         self.decoder.close()
 
     def _drop_unwanted(self) -> None:
-        wanted = np.array([job.wanted for job in self.jobs], bool)
-        if not wanted.all():
-            self.jobs = [self.jobs[row] for row in self.decoder.keep(wanted)]
+        wanted = [job.wanted for job in self.jobs]
+        if not all(wanted):
+            self.jobs = [self.jobs[row] for row in self.decoder.keep(np.array(wanted))]
 
 
-class SteppedBatch:
-    """Jobs that take turns."""
+class RoundRobin:
+    """Jobs of one kind that cannot share a pass, and so take one step each in turn."""
 
-    def __init__(self) -> None:
-        self.jobs: list[Any] = []
+    def __init__(self, first: SteppedJob | CallJob) -> None:
+        self.jobs: list[SteppedJob | CallJob] = []
+        self.kind = type(first)
 
-    def add(self, job: Any) -> None:
+    def admits(self, job: Job) -> bool:
+        return isinstance(job, self.kind)
+
+    def add(self, job: SteppedJob | CallJob) -> None:
         self.jobs.append(job)
 
     def step(self) -> None:
         job = self.jobs[0]
-        if job.wanted:
-            with job.failing_alone():
+        with job.reporting_errors():
+            if job.wanted:
                 job.advance()
-        del self.jobs[0]
-        if job.wanted:
-            self.jobs.append(job)
-        else:
-            job.steps.close()
+            if not job.wanted:
+                job.close()
+        self.jobs = [*self.jobs[1:], job] if job.wanted else self.jobs[1:]
 
     def close(self) -> None:
         for job in self.jobs:
-            job.steps.close()
+            job.close()
+
+
+def _size_class(length: int) -> int:
+    """Past `SHORT_TOKENS`, each doubling of the length is a class."""
+    return (max(length, SHORT_TOKENS) - 1).bit_length()

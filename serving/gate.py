@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .replies import error_response
+from .errors import error_response
 
 MAX_BODY_BYTES = 1_000_000
 MAX_BODY_SECONDS = 30
@@ -40,19 +40,16 @@ class Access:
 
     def check(self, headers: Headers, needs_key: bool) -> None:
         host = headers.get("host", "").lower()
-        # A site can point its own name at this address, and so pass for the same origin.
+        # The host is checked because a site can point its own name at this address, and its
+        # pages would then count as the same origin.
         name = _host_name(host)
         if not (self.api_key or name in ("localhost", *self.hosts) or _is_address(name)):
             raise HTTPException(
                 403, f"to be reached as {name!r:.80}, the server needs --allow-host"
             )
-        origin = headers.get("origin")
-        if origin is not None and origin not in (
-            f"http://{host}",
-            f"https://{host}",
-            *self.origins,
-        ):
-            raise HTTPException(403, f"to serve {origin!r:.80}, the server needs --allow-origin")
+        origin, own = headers.get("origin"), (f"http://{host}", f"https://{host}")
+        if origin is not None and origin not in (*own, *self.origins):
+            raise HTTPException(403, _explain_origin(origin))
         if self.api_key and needs_key:
             scheme, _, key = headers.get("authorization", "").partition(" ")
             matches = hmac.compare_digest(key.strip().encode(), self.api_key.encode())
@@ -62,7 +59,7 @@ class Access:
 
 
 class Gate:
-    """Middleware: gives a POST its `state.body`, and `state.ended` for the engine to watch."""
+    """Middleware that reads a POST into `state.body`, and sets `state.ended` when it is over."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self.app, self.access = app, access
@@ -104,10 +101,10 @@ class Gate:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(serve)
-                await request.receive()  # after the body, only a disconnection can come
+                await request.receive()  # After the body, only a disconnection can come.
                 tasks.cancel_scope.cancel()
         except asyncio.CancelledError:
-            pass  # the server is stopping, which needs no traceback
+            pass  # The server is stopping, which needs no traceback.
         finally:
             request.state.ended.set()
             self.requests -= 1
@@ -130,6 +127,16 @@ async def _read_body(request: Request) -> bytes:
         return bytes(body)
     message = f"the body did not arrive in {MAX_BODY_SECONDS} seconds"
     raise HTTPException(408, message, {"Connection": "close"})
+
+
+def _explain_origin(origin: str) -> str:
+    if _ORIGIN.fullmatch(origin):
+        return f"to serve {origin!r:.80}, the server needs --allow-origin"
+    return (
+        f"the origin {origin!r:.80} cannot be allowed, because any site can send it; if your page "
+        "is a file, serve it with `python -m http.server 3000` and open http://localhost:3000, "
+        "then start this server with --allow-origin http://localhost:3000"
+    )
 
 
 def _host_name(host: str) -> str:

@@ -1,118 +1,151 @@
-"""Answers, streams and errors in the shapes of OpenAI's API."""
+"""Choices as the replies of /v1/chat/completions and /v1/completions, whole or streamed."""
 
 import json
-import logging
 import time
 import uuid
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import AsyncIterator
 from typing import Any
 
-from fastapi.responses import JSONResponse
+from .answers import Choice, Events
+from .errors import DecodingError, describe_failure, error_object
+from .logprobs import ScoredToken, chat_logprobs, text_logprobs
+from .request import CompletionRequest
 
-from ..generate import Answer
-from .fields import Order
-
-# Each search's place in `Order.searches`, with a piece of its text or, last, its answer.
-Events = AsyncIterator[tuple[int, Any]]
-
-ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
+Json = dict[str, Any]
 
 
-class DecodingError(Exception):
-    """The model failed, through no fault of the request's."""
+class Reply(ABC):
+    """The reply to one request. Each route has a subclass, which gives it that route's shape."""
 
+    def __init__(self, request: CompletionRequest, model_name: str) -> None:
+        self.request, self.model_name = request, model_name
+        self.id, self.created = uuid.uuid4().hex, int(time.time())
+        self.choices: dict[int, Choice] = {}
 
-def error_object(status: int, message: str) -> dict[str, Any]:
-    kind = ERROR_TYPES.get(status, "invalid_request_error")
-    return {"error": {"message": message, "type": kind, "param": None, "code": None}}
-
-
-def error_response(status: int, message: str, headers: Any = None) -> JSONResponse:
-    return JSONResponse(error_object(status, message), status, headers)
-
-
-def describe_failure(error: Exception) -> str:
-    """Log a failure of the server's own, and say what the client may know of it."""
-    logging.getLogger(__name__).error("a request failed", exc_info=error)
-    cause = error.__cause__ if isinstance(error, DecodingError) else error
-    return f"the server failed with {type(cause).__name__}; its log has the details"
-
-
-class Reply:
-    def __init__(self, order: Order, model_name: str) -> None:
-        self.order = order
-        self.answers: dict[int, Answer] = {}
-        self.head = {
-            "id": f"{'chatcmpl' if order.is_chat else 'cmpl'}-{uuid.uuid4().hex}",
-            "object": "chat.completion" if order.is_chat else "text_completion",
-            "created": int(time.time()),
-            "model": model_name,
-        }
-        if order.is_chat and order.stream:
-            self.head["object"] = "chat.completion.chunk"
-
-    async def whole(self, events: Events) -> dict[str, Any]:
-        self.answers = {search: answer async for search, answer in events}
-        choices = [
-            self._choice(index, found.text, found.finish_reason) | extras
-            for search in sorted(self.answers)
-            for index, found, extras in self._results(search)
-        ]
-        return self.head | {"choices": choices, "usage": self._usage()}
+    async def whole(self, events: Events) -> Json:
+        self.choices = {index: each async for index, each in events if isinstance(each, Choice)}
+        return self.body()
 
     async def stream(self, events: Events) -> AsyncIterator[str]:
-        """Server-sent events. Only a search's best choice can be sent before the search ends."""
-        order = self.order
-        if order.is_chat:
-            opening = {"delta": {"role": "assistant", "content": ""}}
-            for index in range(order.n):
-                yield self._chunk(self._choice(index, "") | opening)
+        """Server-sent events. The text that came in no early piece is sent when its choice ends."""
+        sent: Counter[int] = Counter()  # characters of each choice
+        if opening := self.opening():
+            yield opening
         try:
-            async for search, event in events:
-                first = search * order.choices_per_search
-                if isinstance(event, str):
-                    yield self._chunk(self._choice(first, event))
-                    continue
-                self.answers[search] = event
-                for index, found, extras in self._results(search):
-                    if index != first and found.text:
-                        yield self._chunk(self._choice(index, found.text))
-                    yield self._chunk(self._choice(index, "", found.finish_reason) | extras)
+            async for index, event in events:
+                if text := event if isinstance(event, str) else event.text[sent[index] :]:
+                    sent[index] += len(text)
+                    yield self.piece(index, text)
+                if isinstance(event, Choice):
+                    self.choices[index] = event
+                    yield self.choice_end(index, event)
         except DecodingError as error:
-            yield _event(error_object(500, describe_failure(error)))
-            return
-        if order.stream_usage:
-            yield _event(self.head | {"choices": [], "usage": self._usage()})
-        yield "data: [DONE]\n\n"
+            yield self.failure(describe_failure(error))
+        else:
+            yield self.closing()
 
-    def _results(self, search: int) -> list[tuple[int, Any, dict[str, Any]]]:
-        """The index, the hypothesis and any extra fields of each choice that a search gave."""
-        count, best = self.order.choices_per_search, self.answers[search].best
-        beams = [{"text": b.text, "score": b.score, "finish_reason": b.finish_reason} for b in best]
-        return [
-            (index, found, {"score": found.score, "best": beams} if self.order.details else {})
-            for index, found in enumerate(best[:count], search * count)
+    def details(self, choice: Choice) -> Json:
+        return choice.details if self.request.details else {}
+
+    def count_tokens(self) -> tuple[int, int]:
+        """The tokens read and written. A prompt counts once, however many choices it has."""
+        firsts = (each for index, each in self.choices.items() if index % self.request.n == 0)
+        written = sum(each.completion_tokens for each in self.choices.values())
+        return sum(each.prompt_tokens for each in firsts), written
+
+    @abstractmethod
+    def body(self) -> Json:
+        """The reply when it is not streamed. The methods below give the parts of a stream."""
+
+    def opening(self) -> str:
+        return ""
+
+    @abstractmethod
+    def piece(self, index: int, text: str) -> str: ...
+
+    @abstractmethod
+    def choice_end(self, index: int, choice: Choice) -> str: ...
+
+    @abstractmethod
+    def closing(self) -> str: ...
+
+    @abstractmethod
+    def failure(self, message: str) -> str: ...
+
+
+class CompletionReply(Reply):
+    id_prefix = "cmpl"
+    whole_object = chunk_object = "text_completion"
+
+    def body(self) -> Json:
+        choices = [
+            self._choice(index, choice.text, choice)
+            for index, choice in sorted(self.choices.items())
         ]
+        return self._head() | {"choices": choices, "usage": self._usage()}
 
-    def _choice(self, index: int, text: str, finish_reason: str | None = None) -> dict[str, Any]:
-        choice = {"index": index, "finish_reason": finish_reason, "logprobs": None}
-        if not self.order.is_chat:
-            return choice | {"text": text}
-        if self.order.stream:
-            return choice | {"delta": {"content": text} if text else {}}
-        return choice | {"message": {"role": "assistant", "content": text, "refusal": None}}
+    def piece(self, index: int, text: str) -> str:
+        return self._chunk(self._choice(index, text))
 
-    def _chunk(self, choice: dict[str, Any]) -> str:
-        usage = {"usage": None} if self.order.stream_usage else {}
-        return _event(self.head | {"choices": [choice], **usage})
+    def choice_end(self, index: int, choice: Choice) -> str:
+        return self._chunk(self._choice(index, "", choice))
+
+    def closing(self) -> str:
+        usage = data_event(self._head() | {"choices": [], "usage": self._usage()})
+        return f"{usage if self.request.stream_usage else ''}data: [DONE]\n\n"
+
+    def failure(self, message: str) -> str:
+        return data_event(error_object(500, message))
+
+    def _text(self, text: str) -> Json:
+        return {"text": text}
+
+    def _logprobs(self, tokens: list[ScoredToken], text: str) -> Json:
+        return text_logprobs(tokens, text)
+
+    def _head(self) -> Json:
+        return {
+            "id": f"{self.id_prefix}-{self.id}",
+            "object": self.chunk_object if self.request.stream else self.whole_object,
+            "created": self.created,
+            "model": self.model_name,
+        }
+
+    def _choice(self, index: int, text: str, ended: Choice | None = None) -> Json:
+        fields = {"index": index, "finish_reason": None, "logprobs": None} | self._text(text)
+        if ended is None:
+            return fields
+        if ended.logprobs is not None:
+            fields["logprobs"] = self._logprobs(ended.logprobs, ended.text)
+        return fields | {"finish_reason": ended.finish_reason} | self.details(ended)
+
+    def _chunk(self, choice: Json) -> str:
+        usage = {"usage": None} if self.request.stream_usage else {}
+        return data_event(self._head() | {"choices": [choice], **usage})
 
     def _usage(self) -> dict[str, int]:
-        read = sum(map(len, self.order.prompts))
-        results = (result for search in self.answers for result in self._results(search))
-        written = sum(len(found.token_ids) for _, found, _ in results)
+        read, written = self.count_tokens()
         return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
 
-def _event(data: dict[str, Any]) -> str:
-    # ASCII, because some clients end a line at U+2028 or U+0085.
+class ChatReply(CompletionReply):
+    id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
+
+    def opening(self) -> str:
+        role = {"delta": {"role": "assistant", "content": ""}}
+        return "".join(self._chunk(self._choice(i, "") | role) for i in range(self.request.n))
+
+    def _text(self, text: str) -> Json:
+        if self.request.stream:
+            return {"delta": {"content": text} if text else {}}
+        return {"message": {"role": "assistant", "content": text, "refusal": None}}
+
+    def _logprobs(self, tokens: list[ScoredToken], text: str) -> Json:
+        return chat_logprobs(tokens)
+
+
+def data_event(data: Json) -> str:
+    # The JSON is kept to ASCII, because some clients end a line at U+2028 or U+0085.
     return f"data: {json.dumps(data, separators=(',', ':'))}\n\n"

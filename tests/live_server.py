@@ -8,8 +8,9 @@ from contextlib import closing, contextmanager
 
 import openai
 
-from sai.serving.app import create_app, create_server, listen
+from sai.serving.app import create_app
 from sai.serving.batches import SearchBatch
+from sai.serving.listener import create_server, listen
 
 CHAT = "/v1/chat/completions"
 QUESTION = [{"role": "user", "content": "Hà Nội là gì?"}]
@@ -59,9 +60,10 @@ def wait_until(condition):
 
 
 @contextmanager
-def live_server(model, tokenizer, access=None, name="tiny"):
-    with listen("127.0.0.1", 0) as listener:
-        server = create_server(create_app(model, tokenizer, name, access))
+def live_server(model, tokenizer, access=None, name="tiny", port=0, **options):
+    with listen("127.0.0.1", port) as listener:
+        server = create_server(create_app(model, tokenizer, name, access, **options))
+        server.config.timeout_graceful_shutdown = 0.1
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
@@ -71,7 +73,7 @@ def live_server(model, tokenizer, access=None, name="tiny"):
             thread.join()
 
 
-def slow_down(monkeypatch, seconds=0.02):
+def slow_down(monkeypatch, kind=SearchBatch, seconds=0.02):
     """Make each step take a while, so that a long answer is surely still running."""
-    step = SearchBatch.step
-    monkeypatch.setattr(SearchBatch, "step", lambda batch: (time.sleep(seconds), step(batch)))
+    step = kind.step
+    monkeypatch.setattr(kind, "step", lambda batch: (time.sleep(seconds), step(batch)))

@@ -12,3 +12,9 @@ def model():
 def server(model, tokenizer):
     with live_server(model, tokenizer) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    with server.client() as client:
+        yield client

@@ -6,30 +6,29 @@ import time
 import unicodedata
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import get_type_hints
 
 import openai
 import pytest
 import torch
-from live_server import CHAT, QUESTION, live_server
+from live_server import CHAT, QUESTION, live_server, slow_down
 from models import tiny_model
 from openai.types import Completion, Model
 from openai.types import completion_create_params as text_params
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.chat import completion_create_params as chat_params
+from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
 import sai
 from sai.accents import restore_accents
+from sai.generate import fit_prompt
 from sai.serving import fields
 
 # The client calls /v1/completions deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:^deprecated$:DeprecationWarning")
 
-
-@pytest.fixture(scope="module")
-def client(server):
-    with server.client() as client:
-        yield client
+TOOLS = [{"type": "function", "function": {"name": "get_time"}}]
 
 
 @pytest.fixture
@@ -61,6 +60,7 @@ def test_with_no_options_it_answers_as_generate_does(chat, model, tokenizer):
         {"beam_size": 3, "length_penalty": 0.5, "early_stop": True, "min_new_tokens": 2},
         {"temperature": 0.8, "top_p": 0.9, "top_k": 40, "seed": 7},
         {"temperature": 0},
+        {"penalty": 1, "frequency_penalty": -2, "presence_penalty": 0.5},
     ],
 )
 def test_options_mean_what_they_mean_to_generate(chat, model, tokenizer, settings):
@@ -134,6 +134,41 @@ def test_completions_continue_raw_text(client, model, tokenizer):
     assert "".join(chunk.choices[0].text for chunk in stream) == tokenizer.decode(tails[0])
 
 
+def test_repetition_penalty_is_another_name_for_penalty(chat, model, tokenizer):
+    reply = chat(max_tokens=12, extra_body={"repetition_penalty": 0.5})
+    assert texts(reply) == [model.generate(QUESTION, tokenizer, 12, penalty=0.5)]
+    assert texts(reply) != texts(chat(max_tokens=12))
+
+
+def test_a_last_message_of_the_assistant_is_continued(chat, model, tokenizer):
+    begun = [*QUESTION, {"role": "assistant", "content": "hà nội là"}]
+    ids = tokenizer.apply_chat_template(begun, continue_final_message=True)["input_ids"]
+    tail = model.generate(torch.tensor([ids]), max_new_tokens=6)[0, len(ids) :]
+    plain = {"beam_size": 1, "penalty": 1, "no_repeat_ngram": 0}
+    for flags in ({}, {"continue_final_message": True, "add_generation_prompt": False}):
+        assert texts(chat(begun, max_tokens=6, extra_body=plain | flags)) == [
+            tokenizer.decode(tail)
+        ]
+
+
+@pytest.mark.parametrize("options", [{"temperature": 0}, {"temperature": 1, "seed": 3}])
+def test_a_long_list_of_prompts_is_queued(client, model, tokenizer, options):
+    prompts = [f"năm {year}" for year in range(1950, 1990)]
+    reply = client.completions.create(model="tiny", prompt=prompts, max_tokens=3, **options)
+    expected = model.generate(prompts, tokenizer, 3, continue_text=True, **options)
+    assert [(choice.index, choice.text) for choice in reply.choices] == list(enumerate(expected))
+
+
+def test_a_chat_is_answered_while_a_long_list_runs(server, chat, monkeypatch):
+    slow_down(monkeypatch)
+    body = {"prompt": ["xin"] * 100, "max_tokens": 2000, "min_new_tokens": 2000}
+    with closing(server.send("/v1/completions", body)):
+        server.wait_for(running=8, waiting=0)
+        assert chat(max_tokens=2).choices
+        assert server.health()["running"] == 8
+    server.wait_for(running=0)
+
+
 def test_clients_at_once_get_the_answers_that_they_get_alone(chat, model, tokenizer):
     def ask(count):
         return texts(chat([{"role": "user", "content": "xin " * count}], max_tokens=10 + count))[0]
@@ -147,13 +182,13 @@ def test_requests_are_tokenized_one_at_a_time(chat, monkeypatch):
     """Threads that share a Rust tokenizer get each other's `split_special_tokens`."""
     marks = []
 
-    def read_slowly(*arguments):
+    def read_slowly(*arguments, **options):
         marks.append("(")
         time.sleep(0.03)
         marks.append(")")
-        return fields.read_order(*arguments)
+        return fit_prompt(*arguments, **options)
 
-    monkeypatch.setattr("sai.serving.app.read_order", read_slowly)
+    monkeypatch.setattr("sai.serving.answers.fit_prompt", read_slowly)
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: chat(max_tokens=1), range(3)))
     assert "".join(marks) == "()()()"
@@ -167,9 +202,14 @@ def test_models(client):
 
 
 def test_every_field_of_the_client_has_been_considered():
-    handled = {"messages", "prompt", "n", "stream_options", *fields.OPTIONS, *fields.LENGTHS}
-    for params in (chat_params, text_params):
-        names = set(get_type_hints(params.CompletionCreateParamsBase))
+    handled = {"messages", "input", "instructions", "text", "n", "stream_options"}
+    handled |= {*fields.OPTIONS, *fields.ALIASES}
+    for params in (
+        chat_params.CompletionCreateParamsBase,
+        text_params.CompletionCreateParamsBase,
+        ResponseCreateParamsBase,
+    ):
+        names = set(get_type_hints(params))
         assert names - handled - fields.IGNORED - set(fields.NEUTRAL) == set()
 
 
@@ -179,20 +219,31 @@ def test_fields_that_ask_for_nothing_are_accepted(chat):
     assert texts(reply) == texts(chat(max_tokens=4))
 
 
+@pytest.mark.parametrize("choice", [{}, {"tool_choice": "auto"}, {"tool_choice": "none"}])
+def test_tools_that_are_only_offered_get_an_answer_in_text(chat, choice):
+    assert texts(chat(max_tokens=4, tools=TOOLS, **choice)) == texts(chat(max_tokens=4))
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ({"tools": [{"type": "function"}]}, "tools is not supported"),
+        ({"tools": TOOLS, "tool_choice": "required"}, "cannot call tools"),
+        ({"tools": TOOLS, "tool_choice": TOOLS[0]}, "cannot call tools"),
         ({"response_format": {"type": "json_object"}}, "response_format is not supported"),
-        ({"frequency_penalty": 0.5}, "use penalty"),
-        ({"logprobs": 0}, "logprobs is not supported"),
+        ({"frequency_penalty": 3}, "frequency_penalty must be"),
+        ({"repetition_penalty": 0}, "repetition_penalty must be"),
+        ({"logprobs": 1}, "logprobs must be true or false"),
+        ({"top_logprobs": 2}, "needs logprobs"),
+        ({"echo": True}, "echo is not supported"),
+        ({"continue_final_message": True}, "leave out continue_final_message"),
+        ({"threshold": 0.5}, "sai teach"),
         ({"beams": 3}, "'beams' is not a field"),
         ({"allowed_tokens": [5]}, "not a field"),
         ({"beam_size": 10**6}, "beam_size must be"),
-        ({"beam_size": 41}, "41 beams in all"),
-        ({"beam_size": 5, "temperature": 1, "n": 9}, "45 beams in all"),
+        ({"beam_size": 41}, "limit of 40"),
+        ({"n": 41}, "needs a temperature"),
         ({"beam_size": 2, "n": 3}, "beam_size of at least 3"),
-        ({"n": 17}, "n must be"),
+        ({"n": 129}, "n must be"),
         ({"max_tokens": "9"}, "max_tokens must be"),
         ({"max_tokens": 3, "max_completion_tokens": 4}, "only one"),
         ({"stream": "yes"}, "stream must be true or false"),
@@ -224,7 +275,14 @@ def test_a_bad_chat_request_names_its_cause(chat, body, cause):
         ("/v1/completions", {"prompt": []}, "empty"),
         ("/v1/completions", {"prompt": [1, "a"]}, "prompt must be"),
         ("/v1/completions", {"prompt": [10**30]}, "outside the model's vocabulary"),
-        ("/v1/completions", {"prompt": ["a"] * 17}, "17 prompts"),
+        ("/v1/completions", {"prompt": ["a"] * 1025}, "1,025 prompts"),
+        ("/v1/completions", {"prompt": ["a"] * 999, "logprobs": 20}, "log-probabilities"),
+        ("/v1/completions", {"prompt": "a", "max_tokens": 0}, "max_tokens must be"),
+        ("/v1/completions", {"prompt": [*["a"] * 99, [10**6]], "stream": True}, "vocabulary"),
+        ("/v1/responses", {"input": "a", "previous_response_id": "x"}, "send the whole chat"),
+        ("/v1/responses", {"input": "a", "text": {"format": {"type": "json_object"}}}, "format"),
+        ("/v1/responses", {"input": [{"type": "function_call_output"}]}, "function_call_output"),
+        ("/v1/responses", {"input": "a", "n": 2}, "one answer"),
         ("/v1/completions", {"prompt": "xin " * 3000}, "no room"),
         ("/accents", {"text": "a" * 50_001}, "up to 50,000"),
         ("/accents", {"txt": "a"}, "text must be"),

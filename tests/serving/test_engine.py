@@ -1,18 +1,22 @@
 """The engine, turn by turn and with no thread. The oracle is `generate` on each prompt alone."""
 
+import itertools
 import random
 import threading
 
 import pytest
 import torch
 from axk2_models import tiny_axk2
+from live_server import wait_until
 from models import tiny_model
 
 from sai import decoder
 from sai.generate import TextSearch, fit_prompt
 from sai.search_options import SearchOptions
-from sai.serving.batches import SearchBatch, SearchJob, SteppedJob
+from sai.serving import batches
+from sai.serving.batches import SearchBatch
 from sai.serving.engine import MAX_RUNNING_BEAMS, Engine
+from sai.serving.jobs import CallJob, SearchJob, SteppedJob
 
 
 @pytest.fixture(autouse=True)
@@ -26,8 +30,14 @@ class Client:
         options = SearchOptions(**settings)
         ids = fit_prompt(engine.model, question, tokenizer, options)
         search = TextSearch(engine.model, tokenizer, [ids], options)
-        self.job = SearchJob(options.beams, self.events.append, threading.Event(), search, True)
-        engine.submit(self.job)
+        fields = {"prompt": ids, "search": search, "streams": True, "beams": options.beams}
+        self.job = submit(engine, SearchJob, self.events, **fields)
+
+
+def submit(engine, kind, events, **fields):
+    job = kind(report=events.append, abandoned=threading.Event(), **fields)
+    engine.submit(job)
+    return job
 
 
 def turns(engine, count=10_000):
@@ -63,6 +73,7 @@ def on_plain_torch():
 @pytest.mark.parametrize("build", [tiny_model, on_plain_torch, quantized, axk2])
 def test_jobs_that_come_and_go_get_the_answers_that_they_get_alone(build, tokenizer, monkeypatch):
     monkeypatch.setattr(decoder, "SPARE_SLOTS", 4)  # so that the buffer must grow
+    monkeypatch.setattr(batches, "SHORT_TOKENS", 32)  # so that batches part by length
     model, rng, clients = build(), random.Random(0), []
     engine = Engine(model)
     extras = [{}, {"penalty": 3}, {"stop": "ng"}, {"temperature": 1}, {"top_k": 2}]
@@ -110,10 +121,55 @@ def test_jobs_past_the_limit_wait_and_abandoned_ones_never_start(model, tokenize
     assert (len(engine.running), engine.waiting) == (2, 2)
     first.job.abandoned.set()
     third.job.abandoned.set()
-    steps_of_first = first.job.search.length
+    steps_of_first = first.job.length
     turns(engine, 2)
-    assert (first.job.search.length, third.job.search.length) == (steps_of_first, 0)
+    assert (first.job.length, third.events) == (steps_of_first, [])
     assert fourth.job in engine.running
+
+
+def test_long_stepped_jobs_keep_no_other_kind_waiting(model, tokenizer):
+    engine, calls = Engine(model), []
+    for _ in range(20):
+        submit(engine, SteppedJob, [], steps=(None for _ in itertools.count()))
+    turns(engine, 20)
+    chat = Client(engine, tokenizer, max_new_tokens=3)
+    submit(engine, CallJob, calls, call=lambda: 7)
+    turns(engine, 3)
+    assert (chat.job.done, calls) == (True, [7])
+    assert len(engine.running) == SteppedJob.most_running
+
+
+@pytest.mark.parametrize(
+    ("question", "steps"), [("xin " * 1900, 1), ("xin " * 480, 50)], ids=["prompt", "answer"]
+)
+def test_short_prompts_do_not_each_get_the_room_of_a_long_search(
+    model, tokenizer, monkeypatch, question, steps
+):
+    sizes, init_cache = [], model.init_cache
+
+    def counting(prompts, slots, dtype):
+        sizes.append((prompts, slots))
+        return init_cache(prompts, slots, dtype)
+
+    monkeypatch.setattr(model, "init_cache", counting)
+    engine, settings = Engine(model), {"beam_size": 1, "max_new_tokens": 99, "min_new_tokens": 99}
+    long = Client(engine, tokenizer, question, **settings)
+    turns(engine, steps)
+    for _ in range(31):
+        Client(engine, tokenizer, **settings)
+    turns(engine, 31)
+    assert len(engine.running) == 32
+    assert max(slots for prompts, slots in sizes if prompts > 2) < long.job.length
+
+
+def test_a_failure_to_close_is_logged_and_the_engine_goes_on(model, tokenizer, monkeypatch, caplog):
+    monkeypatch.undo()  # This is the one test that needs the engine's thread.
+    monkeypatch.setattr(SearchBatch, "close", lambda _: 1 / 0)
+    engine = Engine(model)
+    for count in (1, 2):
+        client = Client(engine, tokenizer, max_new_tokens=4)
+        wait_until(lambda count=count: caplog.text.count("could not be closed") == count)
+        assert client.events[-1].text == model.generate("xin chào", tokenizer, max_new_tokens=4)
 
 
 @pytest.mark.parametrize("stage", ["add", "step"])
@@ -137,7 +193,7 @@ def test_one_job_that_fails_spoils_none_of_its_batch(model, tokenizer):
     engine, inverses = Engine(model), []
     bad, good = (Client(engine, tokenizer, max_new_tokens=4) for _ in range(2))
     for number in (0, 4):
-        engine.submit(SteppedJob(1, inverses.append, threading.Event(), inverse(number)))
+        submit(engine, SteppedJob, inverses, steps=inverse(number))
     turns(engine, 2)
     bad.job.search.new_text = lambda _: 1 / 0
     turns(engine)

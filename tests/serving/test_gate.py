@@ -2,6 +2,7 @@
 
 import gc
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -17,8 +18,8 @@ from sai.cli.serve import _url
 from sai.decoder import Decoder
 from sai.serving import gate
 from sai.serving.app import create_app
-from sai.serving.batches import Job
 from sai.serving.gate import MAX_BODY_BYTES, Access
+from sai.serving.jobs import Job
 
 SHORT = {"messages": QUESTION, "max_tokens": 2}
 LONG = {"messages": QUESTION, "max_tokens": 2000, "min_new_tokens": 2000}
@@ -46,6 +47,12 @@ def test_other_sites_cannot_use_it_by_default(server, headers, status):
     assert response.getheader("access-control-allow-origin") is None
 
 
+def test_the_advice_for_a_page_opened_from_a_file_can_be_followed(server):
+    message = server.call(CHAT, SHORT, {"Origin": "null"}).data["error"]["message"]
+    [advised] = re.findall(r"--allow-origin (\S+)", message)
+    assert Access(origins=(advised,)).origins == ("http://localhost:3000",)
+
+
 def test_only_named_sites_and_hosts_are_let_in(model, tokenizer):
     with live_server(model, tokenizer, Access(None, ("SAI.example",), (SITE + "/",))) as server:
         asking = {"Access-Control-Request-Method": "POST", "Origin": SITE}
@@ -60,7 +67,7 @@ def test_only_named_sites_and_hosts_are_let_in(model, tokenizer):
 def test_the_key_guards_all_but_the_page_and_health(model, tokenizer, capfd):
     with live_server(model, tokenizer, Access("s3cret")) as server:
         assert [server.call(path).status for path in ("/", "/page.js", "/health")] == [200] * 3
-        for path in (CHAT, "/v1/completions", "/accents"):
+        for path in (CHAT, "/v1/completions", "/v1/responses", "/accents"):
             assert server.call(path, SHORT).status == 401
         assert server.call("/v1/models", headers={"Authorization": "Bearer é"}).status == 401
         with pytest.raises(openai.AuthenticationError):
