@@ -1,69 +1,74 @@
-"""A line as a row of places, each with the ways to write it, as token ids."""
+"""The ways to write a word, as a tree of token ids."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .spelling import strip_accents, syllables
+import numpy as np
 
-# From a token id to what may follow it, or to the spelling that it completes.
-Tree = dict[int, "Tree | str"]
+from ..tokenization_sai import SAITokenizer
+from .spelling import completions, strip_accents, syllables
+from .words import Word
 
-# Of anything longer, such as an address, the model sees only the start.
-CONTEXT_CHARACTERS = 32
-CONTEXT_TOKENS = 8
+CONTEXT_TOKENS = 8  # the model reads no more of a word that has only one spelling
 
-_CHUNK = re.compile(r"[^\s\ufeff\u200b]+")  # a BOM or a zero-width space counts as a space
-_PART = re.compile(r"[\w\u0300-\u036f]+|[^\w\u0300-\u036f]+")
-_ADDRESS = re.compile(
-    r"://|@\w|\w\\\w|\b(www\.|mailto:)|^\W?[~.]{0,2}/\w|\w\.[a-z]{2,}(:\d+)?/"
-    r"|\w\.(com|net|org|edu|gov|info|biz|io|dev|app|vn|uk|jp|fr|ru|cn|kr)\b",
-    re.IGNORECASE,
-)
+
+class Tree:
+    """The tokens that may come next. Each leads to a further tree, or completes a form."""
+
+    def __init__(self, forms: dict[int, Sequence[int]]) -> None:
+        """`forms` gives the remaining ids of each form, by its index."""
+        rests: dict[int, dict[int, Sequence[int]]] = {}
+        self.branches: list[tuple[int, Tree | int]] = []
+        for form, (token, *rest) in forms.items():
+            if rest:
+                rests.setdefault(token, {})[form] = rest
+            else:
+                self.branches.append((token, form))
+        self.branches += [(token, Tree(rest)) for token, rest in rests.items()]
+        self.tokens = np.array([token for token, _ in self.branches])
 
 
 class Choices(NamedTuple):
+    forms: tuple[str, ...]  # the first is the word as it was typed
     tree: Tree
-    forms: int
+    typed: Tree  # of the first form alone
 
 
 class Place(NamedTuple):
-    start: int  # in the text
     choices: Choices
+    costs: Sequence[float]  # of each form, on evidence that the model does not see
+
+    def as_typed(self) -> "Place":
+        """The same place with no choice."""
+        return self._replace(choices=self.choices._replace(tree=self.choices.typed))
 
 
-class Reader:
-    """Finds places for one tokenizer."""
+def fixed_place(ids: Sequence[int]) -> Place:
+    """Tokens that every hypothesis reads."""
+    tree = Tree({0: ids})
+    return Place(Choices(("",), tree, tree), [0.0])
 
-    def __init__(self, tokenizer: Any) -> None:
-        if not hasattr(tokenizer, "encode_text"):
-            raise ValueError("restoring accents needs a model with a SAI tokenizer")
+
+class Speller:
+    """Finds choices for one tokenizer."""
+
+    def __init__(self, tokenizer: SAITokenizer) -> None:
         self._encode = tokenizer.encode_text
         self._line_break = len(self._encode("\n"))
         self._forms = _loan_words(tokenizer) | syllables()
         self._choices = lru_cache(maxsize=20_000)(self._find_choices)
 
-    def places(self, line: str, offset: int = 0) -> Iterator[Place]:
-        for chunk in _CHUNK.finditer(line):
-            address = bool(_ADDRESS.search(chunk[0]))
-            for part in [chunk] if address else _PART.finditer(line, *chunk.span()):
-                typed, spaced = part[0][:CONTEXT_CHARACTERS], part.start() == chunk.start()
-                may_change = typed.isascii() and not address
-                yield Place(offset + part.start(), self._choices(typed.lower(), spaced, may_change))
+    def choices(self, word: Word) -> Choices:
+        return self._choices(word.plain, word.spaced, word.may_change)
 
     def _find_choices(self, typed: str, spaced: bool, may_change: bool) -> Choices:
-        forms = {typed, *(self._forms.get(typed, ()) if may_change else ())}
-        tree: Tree = {}
-        for form in sorted(forms):
-            ids = self._ids(form, spaced)
-            if len(forms) == 1:
-                del ids[CONTEXT_TOKENS:]
-            node: Any = tree
-            for token in ids[:-1]:
-                node = node.setdefault(token, {})
-            node[ids[-1]] = form
-        return Choices(tree, len(forms))
+        others = self._forms.get(strip_accents(typed), ()) if may_change else ()
+        forms = typed, *completions(typed, others)
+        ids = [self._ids(form, spaced) for form in forms]
+        if len(forms) == 1:
+            del ids[0][CONTEXT_TOKENS:]
+        return Choices(forms, Tree(dict(enumerate(ids))), Tree({0: ids[0]}))
 
     def _ids(self, text: str, spaced: bool) -> list[int]:
         # The tokenizer starts every text with a space, unless something else takes it.
@@ -71,10 +76,10 @@ class Reader:
         return ids or self._encode(" ")
 
 
-def _loan_words(tokenizer: Any) -> dict[str, list[str]]:
+def _loan_words(tokenizer: SAITokenizer) -> dict[str, list[str]]:
     """The vocabulary's words that are no syllables, such as hiđrô and kitô."""
     forms: dict[str, list[str]] = {}
-    for piece in tokenizer.get_vocab():
+    for piece in sorted(tokenizer.get_vocab()):
         word = piece.removeprefix("▁")
         bare = strip_accents(word)
         if piece != word != bare and bare.isascii() and bare.isalpha() and len(bare) == len(word):

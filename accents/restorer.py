@@ -1,115 +1,177 @@
-"""Texts of any length, cut into overlapping passages that are searched in batches."""
+"""Texts of any length, cut into overlapping passages that are searched together."""
 
-import io
+import math
 import re
+import unicodedata
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from numbers import Integral
-from typing import Any, NamedTuple, overload
+from typing import NamedTuple, overload
 
 from .. import load
 from ..checkpoint import check_tokenizer
 from ..generate import BATCH_BEAMS
-from ..generate_prompt import to_utf8
+from ..generate_prompt import is_sai, to_utf8
+from ..protocols import LanguageModel, Tokenizer
 from ..search_options import MAX_BEAMS, check_range
-from .places import Place, Reader
-from .search import search
+from ..tokenization_text import compose
+from .lanes import LANE_WIDTH, Search, run_searches
+from .markup import Markup
+from .passage import Passage, PassageReader
+from .words import Word, find_words
 
 BEAMS = 8
-# A passage decides OWN places. It reads those around them too, so it needs no other's result.
+# A passage decides OWN words. It reads those around them too, so it needs no other's result.
 BEFORE, OWN, AFTER = 32, 128, 8
-SORTED_AT_ONCE = 256  # passages, among which those of similar length are batched
+SORTED_AT_ONCE = 512  # passages; the longest start first, so that the lanes finish together
+PASSAGES_A_LANE = 3  # about as many as fill it
+
+_LINE = re.compile(r"\ufeff?([^\r\n]*)(?:\r\n?|\n|$)")
 
 
-class Cut(NamedTuple):
-    text: int  # its index
-    places: list[Place]
-    own: slice
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
 
 
 class Restorer:
     """Restores accents with one model. Any number of threads may share it."""
 
-    def __init__(self, model: Any, tokenizer: Any, beam_size: int = BEAMS) -> None:
+    def __init__(self, model: LanguageModel, tokenizer: Tokenizer, beam_size: int = BEAMS) -> None:
         check_range("beam_size", beam_size, Integral, 1, MAX_BEAMS)
-        self.reader = Reader(tokenizer)
+        if not is_sai(tokenizer):
+            raise ValueError("restoring accents needs a model with a SAI tokenizer")
         check_tokenizer(tokenizer, model.config.vocab_size)
-        self.model, self.beams = model, beam_size
-        # Right after [BOS] a model expects a title, and after a full stop any sentence.
-        self.opening = [tokenizer.bos_token_id, *tokenizer.encode_text(".")]
+        self.model, self.reader = model, PassageReader(tokenizer, beam_size)
 
     def restore(self, texts: Sequence[str]) -> list[str]:
-        steps = self.steps(texts)
-        try:
-            while True:
-                next(steps)
-        except StopIteration as end:
-            return end.value
+        return _finish(self.steps(texts))
+
+    def restore_in_parts(self, parts: Iterable[str]) -> Iterator[str]:
+        """Restore one document that arrives in parts, each of which is some whole lines."""
+        markup = Markup()
+        for part in parts:
+            yield from _finish(self._steps([part], [markup], BATCH_BEAMS))
 
     def steps(
         self, texts: Sequence[str], batch_beams: int = BATCH_BEAMS
     ) -> Generator[None, None, list[str]]:
         """`restore` for a caller with other work: it yields after each pass through the model."""
+        return self._steps(texts, [Markup() for _ in texts], batch_beams)
+
+    def _steps(
+        self, texts: Sequence[str], markups: Sequence[Markup], batch_beams: int
+    ) -> Generator[None, None, list[str]]:
         for text in texts:
             if not isinstance(text, str):
                 raise ValueError(f"a text must be a string, not {type(text).__name__}")
             to_utf8(text)
-        # An accent never changes a word's length, so each is written over the typed one.
-        outputs = [io.StringIO(text, newline="") for text in texts]
-        cuts, size = self._cuts(texts), max(1, batch_beams // self.beams)
-        while some := sorted(islice(cuts, SORTED_AT_ONCE), key=lambda cut: len(cut.places)):
-            for start in range(0, len(some), size):
-                batch = some[start : start + size]
-                rows = [[place.choices for place in cut.places] for cut in batch]
-                found = yield from search(self.model, self.opening, rows, self.beams)
-                for cut, spellings in zip(batch, found, strict=True):
-                    _write(outputs[cut.text], texts[cut.text], cut, spellings)
-        return [output.getvalue() for output in outputs]
+        edits: list[list[Edit]] = [[] for _ in texts]
 
-    def _cuts(self, texts: Iterable[str]) -> Iterator[Cut]:
-        for index, text in enumerate(texts):
-            for line in re.finditer(r"[^\r\n]+", text):
-                for places, own in _overlapping(self.reader.places(line[0], line.start())):
-                    if any(place.choices.forms > 1 for place in places[own]):
-                        yield Cut(index, places, own)
+        def decide(index: int, passage: Passage) -> Search[None]:
+            spellings = yield from self.reader.spellings(passage)
+            edits[index].append(_edit(texts[index], passage.words[passage.own], spellings))
+
+        passages = (
+            (index, passage)
+            for index, (text, markup) in enumerate(zip(texts, markups, strict=True))
+            for passage in _passages(text, markup)
+            if self.reader.has_choices(passage)
+        )
+        groups = iter(lambda: sorted(islice(passages, SORTED_AT_ONCE), key=_longest_first), [])
+        if first := next(groups, None):
+            lengths = [len(passage.words) for _, passage in first]
+            useful = math.ceil(sum(lengths) / max(lengths) / PASSAGES_A_LANE)
+            lanes = max(1, min(useful, batch_beams // LANE_WIDTH))
+            searches = (decide(*each) for each in chain(first, chain.from_iterable(groups)))
+            yield from run_searches(self.model, searches, lanes)
+        return [_apply(text, its_edits) for text, its_edits in zip(texts, edits, strict=True)]
 
 
-def _overlapping(places: Iterator[Place]) -> Iterator[tuple[list[Place], slice]]:
-    held: list[Place] = []
+def _finish(steps: Generator[None, None, list[str]]) -> list[str]:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
+
+
+def _longest_first(item: tuple[int, Passage]) -> int:
+    return -len(item[1].words)
+
+
+def _passages(text: str, markup: Markup) -> Iterator[Passage]:
+    for line in _LINE.finditer(text):
+        if line[0]:  # the pattern also matches nothing, at the end of the text
+            yield from _overlapping(find_words(line[1], markup.prose(line[1]), line.start(1)))
+
+
+def _overlapping(words: Iterator[Word]) -> Iterator[Passage]:
+    held: list[Word] = []
     first, size = 0, BEFORE + OWN + AFTER
-    while len(held := held + list(islice(places, size - len(held)))) == size:
-        yield held, slice(first, -AFTER)
+    while len(held := held + list(islice(words, size - len(held)))) == size:
+        yield Passage(held, slice(first, -AFTER))
         held, first = held[OWN:], BEFORE
-    yield held, slice(first, None)
+    yield Passage(held, slice(first, None))
 
 
-def _write(output: io.StringIO, text: str, cut: Cut, spellings: Sequence[str]) -> None:
-    for (start, choices), spelling in zip(cut.places[cut.own], spellings[cut.own], strict=True):
-        if choices.forms > 1:
-            letters = zip(spelling, text[start : start + len(spelling)], strict=True)
-            output.seek(start)
-            output.write("".join(new.upper() if old.isupper() else new for new, old in letters))
+def _edit(text: str, words: Sequence[Word], spellings: Sequence[str]) -> Edit:
+    """The stretch of `text` that holds the words, with each in its new spelling."""
+    pieces, end = [], words[0].start
+    for word, spelling in zip(words, spellings, strict=True):
+        if spelling != word.plain:
+            pieces += text[end : word.start], _as_typed(spelling, word)
+            end = word.start + len(word.typed)
+    return Edit(words[0].start, end, "".join(pieces))
+
+
+def _as_typed(spelling: str, word: Word) -> str:
+    """The spelling in the word's letter case, and with decomposed accents if the word has any."""
+    composed = compose(word.typed)
+    written = "".join(
+        typed if new == plain else new.upper() if typed.isupper() else new
+        for new, plain, typed in zip(spelling, word.plain, composed, strict=True)
+    )
+    return written if len(composed) == len(word.typed) else unicodedata.normalize("NFD", written)
+
+
+def _apply(text: str, edits: list[Edit]) -> str:
+    pieces, end = [], 0
+    for edit in sorted(edits):
+        pieces += text[end : edit.start], edit.text
+        end = edit.end
+    return "".join([*pieces, text[end:]])
 
 
 @overload
 def restore_accents(  # type: ignore[overload-overlap]
-    text: str, model: Any = None, tokenizer: Any = None, beam_size: int = BEAMS
+    text: str,
+    model: LanguageModel | None = None,
+    tokenizer: Tokenizer | None = None,
+    beam_size: int = BEAMS,
 ) -> str: ...
 @overload
 def restore_accents(
-    text: Iterable[str], model: Any = None, tokenizer: Any = None, beam_size: int = BEAMS
+    text: Iterable[str],
+    model: LanguageModel | None = None,
+    tokenizer: Tokenizer | None = None,
+    beam_size: int = BEAMS,
 ) -> list[str]: ...
 def restore_accents(
-    text: Any, model: Any = None, tokenizer: Any = None, beam_size: int = BEAMS
-) -> Any:
-    """A text, or each of several, with its accents; nothing else changes. Lines are independent.
+    text: str | Iterable[str],
+    model: LanguageModel | None = None,
+    tokenizer: Tokenizer | None = None,
+    beam_size: int = BEAMS,
+) -> str | list[str]:
+    """A text, or each of several, with its accents. Nothing else changes.
 
     Give a loaded `model` with its `tokenizer`, or neither for the starter.
     """
     if model is None and tokenizer is None:
         model, tokenizer = _starter()
-    if not hasattr(model, "decode_step") or tokenizer is None:
+    if model is None or not hasattr(model, "decode_step") or tokenizer is None:
         raise ValueError(
             "give both a model and its tokenizer, as sai.load returns them, or neither"
         )
@@ -120,5 +182,5 @@ def restore_accents(
 
 
 @cache
-def _starter() -> tuple[Any, Any]:
+def _starter() -> tuple[LanguageModel, Tokenizer]:
     return load()

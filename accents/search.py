@@ -1,111 +1,85 @@
-"""A beam search whose hypotheses are compared at the same place in the input.
+"""A beam search over spellings, whose hypotheses are compared at the same place in the input.
 
-One spelling of a word may be one token and another three. A hypothesis that has finished the word
-waits, with its next offers set aside, until the others have finished it or dropped out.
+One spelling of a word may be one token and another three. Every hypothesis finishes the word
+before any goes on to the next, and only those that are still worth it go through the network.
 """
 
-from collections.abc import Generator, Sequence
-from contextlib import closing
-from operator import itemgetter
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from functools import reduce
+from operator import itemgetter, le, or_
+from typing import NamedTuple
 
-import numpy as np
+from .lanes import Past, Question, Round, Search
+from .places import Place, Tree
 
-from ..decoder import Decoder
-from ..search_rules import log_sum_exp
-from .places import Choices, Tree
-
-WAIT = -1
-MARGIN = 10.0  # in log-probability; a hypothesis this far behind the best is dropped
-UNFINISHED = 7.0  # or the common first pieces of rare words would crowd out whole words
-MEMORY = 2  # of hypotheses that agree on this many last places, only the best is kept
-
-
-class Offer(NamedTuple):
-    token: int
-    leads_to: Tree | str
-    gain: float  # its log-probability
-    outlook: float  # the same, less what finishing the word may yet cost
+# Scores are natural logarithms of probabilities.
+# A hypothesis is dropped if it is this far behind any other, behind one with the same last word,
+# or behind one with the same last two.
+MARGINS = (6.0, 2.5, 0.0)
+UNFINISHED = 5.0  # what finishing a word is expected to cost, after its first tokens
 
 
 class Hypothesis(NamedTuple):
     score: float
-    spellings: tuple[str, ...]  # of the places that it has finished
-    rest: Tree | None  # of the current place; None once it is finished
-    offers: list[Offer] | None = None
+    forms: tuple[int, ...]  # the spelling that it chose at each place, as an index
+    past: Past
+    token: int  # its last, which the network has yet to read
 
 
-class Passage:
-    """The search through one row of places."""
+def search(first_token: int, places: Sequence[Place], beams: int) -> Search[Hypothesis]:
+    """Find the likeliest spellings of the places."""
+    live = [Hypothesis(0.0, (), 0, first_token)]
+    for place in places:
+        live = yield from _extend(live, place, beams)
+    return live[0]
 
-    def __init__(self, places: Sequence[Choices], beams: int) -> None:
-        self.places, self.beams = places, beams
-        self.live = [Hypothesis(0.0, (), None)]
-        self.done = False
 
-    def advance(self, logits: np.ndarray, tokens: np.ndarray, parents: np.ndarray) -> None:
-        """Choose the next hypotheses, and write their `tokens` and `parents`."""
-        logits = logits[: len(self.live)]
-        rows = zip(self.live, logits, log_sum_exp(logits)[:, 0], strict=True)
-        live = [self._with_offers(*row) for row in rows]
-        all_wait = not any(each.rest for each in live)
-        candidates: list[tuple[float, int, Offer | None]] = []  # outlook, parent, what it takes
-        for parent, each in enumerate(live):
-            if each.rest or all_wait:
-                candidates += [(each.score + o.outlook, parent, o) for o in each.offers or ()]
-            else:
-                candidates.append((each.score, parent, None))
-        candidates.sort(key=itemgetter(0), reverse=True)
-
-        self.live, seen = [], set()
-        for outlook, parent, offer in candidates:
-            if len(self.live) == self.beams or outlook < candidates[0][0] - MARGIN:
-                break
-            new = _extend(live[parent], offer) if offer else live[parent]
-            if (recent := (new.spellings[-MEMORY:], id(new.rest))) not in seen:
-                seen.add(recent)
-                tokens[len(self.live)] = offer.token if offer else WAIT
-                parents[len(self.live)] = parent
-                self.live.append(new)
-        self.done = len(self.live[0].spellings) == len(self.places)
-
-    def _with_offers(self, each: Hypothesis, logits: np.ndarray, normalizer: float) -> Hypothesis:
-        if each.offers is not None or len(each.spellings) == len(self.places):
-            return each
-        tree = each.rest or self.places[len(each.spellings)].tree
-        gains = (logits[list(tree)] - normalizer).tolist()
-        offers = [
-            Offer(token, to, gain, gain if isinstance(to, str) else gain - UNFINISHED)
-            for (token, to), gain in zip(tree.items(), gains, strict=True)
+def _extend(live: list[Hypothesis], place: Place, beams: int) -> Search[list[Hypothesis]]:
+    """The best ways to continue `live` through one more place."""
+    finished: list[Hypothesis] = []
+    unfinished: list[tuple[Hypothesis, Tree]] = [(each, place.choices.tree) for each in live]
+    best, costs, margin = -math.inf, place.costs, MARGINS[0]
+    while unfinished:
+        questions = [Question(each.past, each.token, tree.tokens) for each, tree in unfinished]
+        answers = yield Round(questions, reduce(or_, (each.past for each in finished), 0))
+        # Each is (score, forms so far, past, token, the form that it completes or what follows).
+        words, prefixes = [], []
+        for (each, tree), (past, gains) in zip(unfinished, answers, strict=True):
+            for (token, leads_to), gain in zip(tree.branches, gains, strict=True):
+                if isinstance(leads_to, Tree):
+                    prefixes.append((each.score + gain, each.forms, past, token, leads_to))
+                elif (score := each.score + gain - costs[leads_to]) > best - margin:
+                    words.append((score, each.forms, past, token, leads_to))
+                    best = max(best, score)
+        finished += [
+            Hypothesis(score, (*forms, form), past, token)
+            for score, forms, past, token, form in words
+            if score > best - margin
         ]
-        return each._replace(offers=offers)
+        prefixes.sort(key=itemgetter(0), reverse=True)
+        floor = best + UNFINISHED - margin if finished else prefixes[0][0] - margin
+        unfinished = [
+            (Hypothesis(score, forms, past, token), tree)
+            for score, forms, past, token, tree in prefixes[:beams]
+            if score > floor
+        ]
+    return _prune(finished)[:beams]
 
 
-def _extend(parent: Hypothesis, offer: Offer) -> Hypothesis:
-    score, to = parent.score + offer.gain, offer.leads_to
-    if isinstance(to, str):
-        return Hypothesis(score, (*parent.spellings, to), None)
-    return Hypothesis(score, parent.spellings, to)
+def _prune(finished: list[Hypothesis]) -> list[Hypothesis]:
+    """The hypotheses that may yet win, the best first.
 
-
-def search(
-    model: Any, opening: list[int], rows: Sequence[Sequence[Choices]], beams: int
-) -> Generator[None, None, list[tuple[str, ...]]]:
-    """Yield after each step; return the likeliest spellings of each row of places."""
-    passages = running = [Passage(places, beams) for places in rows]
-    with closing(Decoder(model, [opening] * len(rows))) as decoder:
-        logits = decoder.start()
-        while True:
-            tokens = np.full((len(running), beams), WAIT)
-            parents = np.zeros_like(tokens)
-            for row, passage in enumerate(running):
-                if not passage.done:
-                    passage.advance(logits[row], tokens[row], parents[row])
-            yield
-            wanted = np.array([not passage.done for passage in running])
-            if not wanted.any():
-                return [passage.live[0].spellings for passage in passages]
-            if wanted.mean() <= 0.75:  # a new shape costs a few steps, so drop several at once
-                kept = decoder.keep(wanted)
-                running, tokens, parents = [running[i] for i in kept], tokens[kept], parents[kept]
-            logits = decoder.step(np.maximum(tokens, 0), parents, waiting=tokens == WAIT)
+    Two that end alike will judge the next words much alike, so the worse one can hardly catch up.
+    """
+    finished.sort(key=itemgetter(0), reverse=True)
+    kept: list[Hypothesis] = []
+    leaders: dict[tuple[int, ...], float] = {}  # the best score of each ending
+    for each in finished:
+        behind = (
+            leaders.setdefault(each.forms[: -shared - 1 : -1], each.score) - each.score
+            for shared in range(len(MARGINS))
+        )
+        if all(map(le, behind, MARGINS)):
+            kept.append(each)
+    return kept

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import cache
 
 GRAVE, ACUTE, HOOK, TILDE, DOT = TONES = "\u0300\u0301\u0309\u0303\u0323"
@@ -47,6 +48,18 @@ def strip_accents(text: str) -> str:
     """The text as it is typed with no tones, no â, ă, ê, ô, ơ or ư, and no đ."""
     bare = _ACCENTS.sub("", unicodedata.normalize("NFD", text))
     return unicodedata.normalize("NFC", bare).replace("đ", "d").replace("Đ", "D")
+
+
+def completions(typed: str, forms: Iterable[str]) -> list[str]:
+    """The forms of a word that add accents to those that were typed: đoi may become đôi or đợi."""
+    marks = _marks(typed)
+    return [form for form in forms if marks < _marks(form)]
+
+
+def _marks(word: str) -> set[tuple[int, str]]:
+    """Every accent of a word in lower case, with the index of its letter."""
+    letters = (unicodedata.normalize("NFD", letter).replace("đ", "d-") for letter in word)
+    return {(index, mark) for index, letter in enumerate(letters) for mark in letter[1:]}
 
 
 @cache

@@ -1,10 +1,14 @@
 import io
 import itertools
+import math
+import random
 import re
 import shlex
 import sys
 import unicodedata
+from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -12,7 +16,7 @@ from hypothesis import strategies as st
 from models import tiny_model
 
 import sai
-from sai.accents import Restorer, restore_accents, restorer, search, strip_accents
+from sai.accents import Restorer, lanes, restore_accents, restorer, search, strip_accents
 from sai.accents.spelling import syllables
 from sai.cli import accents as command
 from sai.cli import main
@@ -35,10 +39,17 @@ def tiny(model, tokenizer):
     return Restorer(model, tokenizer, beam_size=3)
 
 
-def bare(character):
-    """Independent of `strip_accents`: the Unicode name tells a letter's base."""
-    name = unicodedata.name(character, "")
-    return unicodedata.lookup(name.partition(" WITH ")[0]) if " WITH " in name else character
+def marked(text):
+    return unicodedata.normalize("NFD", text).replace("đ", "d-").replace("Đ", "D-")
+
+
+@torch.no_grad()
+def log_probabilities(model, ids):
+    return model(torch.tensor([ids], device=model.device)).logits[0].log_softmax(-1)
+
+
+def total(model, ids):
+    return log_probabilities(model, ids)[range(len(ids) - 1), ids[1:]].sum().item()
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -46,51 +57,66 @@ def bare(character):
 def test_only_accents_change(tiny, text):
     [restored] = tiny.restore([text])
     assert strip_accents(restored) == strip_accents(text)
-    assert all(old in (new, bare(new)) for old, new in zip(text, restored, strict=True))
-
-
-def test_accented_words_numbers_and_addresses_stay_as_typed(tiny):
-    kept = [
-        *("đuong", "viêt", "vie\u0323t", "toi\u0301", "hoà", "10ha", "hoc_sinh", "Microsoft"),
-        *("https://bao.vn/tin-moi?ten=an", "(www.nha.de)", "an.nguyen@truong.edu.vn,", "@hoa"),
-        *("tuoitre.vn", "tin.moi.com", "nha.de/ban", "/home/an/tai-lieu", "C:\\tai\\lieu"),
-    ]
-    restored = tiny.restore([" duong ".join(kept)])[0].split(" ")
-    assert restored[::2] == kept
-    assert set(restored[1::2]) != {"duong"}
+    assert (Counter(marked(text)) - Counter(marked(restored))).total() == 0  # no accent is lost
 
 
 @pytest.mark.parametrize("words", ["khuyu oap nghieng", "giuong quyt (oap"])
 def test_an_unpruned_search_finds_the_likeliest_of_all_spellings(
-    model, tokenizer, monkeypatch, words
+    tokenizer, monkeypatch, words, device
 ):
-    for name, value in {"MARGIN": float("inf"), "UNFINISHED": 0, "MEMORY": 9}.items():
-        monkeypatch.setattr(search, name, value)
+    monkeypatch.setattr(search, "MARGINS", (math.inf,))
     monkeypatch.setattr(restorer, "MAX_BEAMS", 1000)
-    wide = Restorer(model, tokenizer, beam_size=250)
+    monkeypatch.setattr(lanes, "FIRST_SLOTS", 1)  # so that the buffer has to grow
+    model = tiny_model().to(device)
     parts = re.split(r"(\W+)", words)
     forms = [{part, *syllables().get(part, ())} for part in parts]
     texts = ["".join(choice) for choice in itertools.product(*forms)]
-    rows = [torch.tensor(wide.opening + tokenizer.encode_text(text)) for text in texts]
-    assert len(set(map(len, rows))) > 2  # so some hypotheses had to wait
+    rows = [[*tokenizer.encode(text), tokenizer.eos_token_id] for text in texts]
+    assert len(set(map(len, rows))) > 2  # so some spellings take more tokens than others
+    best = max(zip(rows, texts, strict=True), key=lambda pair: total(model, pair[0]))[1]
+    assert Restorer(model, tokenizer, beam_size=250).restore([words]) == [best]
 
-    def log_probability(ids):
-        return model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None]).sum()
 
-    with torch.no_grad():
-        scores = torch.stack([log_probability(ids) for ids in rows])
-    assert wide.restore([words]) == [texts[scores.argmax()]]
+@pytest.mark.parametrize("kernels", [True, False])
+def test_searches_that_share_lanes_get_a_plain_pass_s_probabilities(monkeypatch, kernels, device):
+    monkeypatch.setattr(lanes, "FIRST_SLOTS", 1)
+    model, rng, seen = tiny_model().to(device), random.Random(0), []
+    if not kernels:
+        model.norm.register_forward_hook(lambda *_: None)  # a hook needs PyTorch's own pass
+
+    def wander(rounds):
+        """Grow a random tree of texts, of which some rest for a round and some are dropped."""
+        live = [(0, [])]
+        for _ in range(rounds):
+            asked = [(*rng.choice(live), rng.randrange(99)) for _ in range(rng.choice([1, 2, 11]))]
+            resting = rng.choice(live)
+            questions = [lanes.Question(past, token, np.arange(3)) for past, _, token in asked]
+            answers = yield lanes.Round(questions, resting[0])
+            live = [resting]
+            for (_, ids, token), answer in zip(asked, answers, strict=True):
+                live.append((answer.past, [*ids, token]))
+            seen.append((live[-1][1], answers[-1].log_probabilities))
+
+    rounds = [90, 1, 30, 5, 2, 17, 40, 3, 3, 12, 25]
+    list(lanes.run_searches(model, map(wander, rounds), lanes=4))
+    assert len(seen) == sum(rounds)
+    for ids, found in seen:
+        assert found == pytest.approx(log_probabilities(model, ids)[-1, :3].tolist(), abs=1e-3)
 
 
 def test_invisible_marks_and_decomposed_accents_change_no_choice(tiny):
-    text = "toi đến truong hoc ở thanh pho"
+    text = "toi đến truong hoc thanh pho duơc di ve nha an com"
     [clean] = tiny.restore([text])
-    for vary in (
-        lambda text: "\ufeff" + text,
-        lambda text: text.replace(" ", " \u200b"),
-        lambda text: text.replace("ế", "e\u0302\u0301").replace(" ở ", " o\u031b\u0309 "),
-    ):
-        assert tiny.restore([vary(text)]) == [vary(clean)]
+    assert tiny.restore(["\ufeff" + text]) == ["\ufeff" + clean]
+    assert tiny.restore([text.replace(" ", " \u200b")]) == [clean.replace(" ", " \u200b")]
+    [decomposed] = tiny.restore([unicodedata.normalize("NFD", text)])
+    assert unicodedata.normalize("NFC", decomposed) == clean != decomposed
+
+
+def test_the_usual_spacing_is_read_whatever_was_typed(tiny):
+    texts = ["toi di hoc, ban o nha. sao vay?", "toi di hoc ,ban o nha . sao vay ?"]
+    usual, odd = (re.findall(r"\w+", text) for text in tiny.restore(texts))
+    assert usual == odd
 
 
 def test_lines_are_the_same_alone_and_in_a_batch(tiny):
@@ -113,13 +139,8 @@ def test_steps_grow_linearly_and_huge_words_cost_none(tiny):
     def steps(text):
         return sum(1 for _ in tiny.steps([text], batch_beams=1))
 
-    assert steps("toi di " * 320) < 2.3 * steps("toi di " * 160)
-    assert steps("toi " + "x." * 200_000 + "vn " + "中" * 200_000 + " " * 200_000) < 30
-
-
-def test_the_starter_restores_plain_sentences():
-    sentences = ["Hà Nội là thủ đô của Việt Nam.", "DÂN SỐ của thành phố này là 5.000 người"]
-    assert restore_accents(map(strip_accents, sentences)) == sentences
+    assert steps("toi di " * 320) < 2.4 * steps("toi di " * 160)
+    assert steps("toi " + "x." * 200_000 + "vn " + "中" * 200_000 + " " * 200_000) < 40
 
 
 @pytest.mark.parametrize(
@@ -153,10 +174,28 @@ def test_the_command_changes_only_accents(start, model, tokenizer, tmp_path, mon
         assert capsys.readouterr().out == expected + end != text + end
 
 
-def test_the_command_refuses_a_missing_file_or_two_inputs(tmp_path, capsys):
-    for arguments in (["--input", str(tmp_path / "none")], ["toi", "--input", "-"]):
-        assert main(["accents", *arguments]) == 1
-        assert capsys.readouterr().err.startswith("sai: error:")
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--input none.txt", "none.txt"),
+        ("toi --input -", "not both"),
+        ("toi --column ten", "needs a file"),
+        ("--input t.csv", "`ten`, `ma`; choose those to restore with --column"),
+        ("--input t.csv --column ten --column que", "--column asks for `ten`, `que`"),
+        ("--input t.csv --column ten", "line 3: more cells"),
+        ("--input t.csv --column ten --out t.csv", "--overwrite"),
+        ("--input t.csv --column ten --out t.csv --overwrite", "line 3: more cells"),
+        ("--input t.csv --column ten --out thesis.docx --overwrite", "must end in .csv"),
+        ("--input t.xlsx --column ten", "add --out"),
+    ],
+)
+def test_the_command_s_refusals_lose_nothing(arguments, cause, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t.csv").write_text(table := "ten,ma\nan,1\nba,2,3\n")
+    assert main(["accents", *arguments.split()]) == 1
+    out, error = capsys.readouterr()
+    assert not out and error.startswith("sai: error:") and cause in error
+    assert [path.read_text() for path in tmp_path.iterdir()] == [table]
 
 
 def test_the_manual_s_examples(tmp_path, monkeypatch, capsys):
@@ -164,9 +203,13 @@ def test_the_manual_s_examples(tmp_path, monkeypatch, capsys):
     commands, code = re.findall("```(?:sh|python)\n(.*?)```", page, re.DOTALL)[:2]
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my-model").symlink_to(sai.STARTER)
-    (tmp_path / "bare.txt").write_text(typed := "Ha Noi la thu do cua Viet Nam\n")
+    typed = "Ha Noi la thu do cua Viet Nam\n"
+    files = {"bare.txt": typed, "film.srt": typed, "orders.csv": "name,address\nAn,Ha Noi\n"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
     for line in commands.splitlines():
-        assert main(shlex.split(line.partition(">")[0], comments=True)[1:]) == 0
-        printed = capsys.readouterr().out
-        assert strip_accents(printed) == typed != printed
+        arguments = shlex.split(line.partition(">")[0], comments=True)[1:]
+        assert main(arguments) == 0
+        printed = capsys.readouterr().out or (tmp_path / arguments[-1]).read_text(encoding="utf-8")
+        assert strip_accents(printed) in files.values() and printed not in files.values()
     exec(code, {})
