@@ -54,7 +54,9 @@ class FAQ:
 
     def write(self, file: Path) -> None:
         text = json.dumps({"format": FORMAT} | asdict(self), ensure_ascii=False, indent=1)
-        file.write_text(text + "\n", encoding="utf-8")
+        draft = file.with_name(f".sai-draft-{file.name}")
+        draft.write_text(text + "\n", encoding="utf-8")
+        draft.replace(file)
 
 
 def check_threshold(threshold: float) -> None:

@@ -10,6 +10,7 @@ import typer
 
 # Command: the module and the function that hold it.
 COMMANDS: dict[str, tuple[str, str]] = {
+    "teach": ("teach", "teach"),
     "generate": ("generate", "generate"),
     "chat": ("chat", "chat"),
     "score": ("score", "score"),
@@ -19,7 +20,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "tokenizer": ("train", "tokenizer"),
     "train": ("train", "train"),
     "finetune": ("train", "finetune"),
-    "eval": ("train", "evaluate"),
+    "eval": ("evaluate", "evaluate"),
     "export": ("export", "export"),
     "push": ("export", "push"),
 }
