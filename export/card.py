@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,54 +11,20 @@ from huggingface_hub import CardData, ModelCard, ModelCardData
 from yaml import YAMLError
 
 from .. import STARTER
-from ..checkpoint import find_file
 from ..configuration_sai import SAIConfig
 from ..faq import FAQ_FILE, is_bot
+from ..files.model_source import locate
 from ..generate_prompt import is_sai
 from ..protocols import LanguageModel, Tokenizer
+from ..search_options import DEFAULT_NEW_TOKENS
+from . import card_texts
 from .card_facts import describe_shape, describe_training
 
 MARK = (
     "<!-- From `sai export`. Edit freely: later exports and pushes keep a card with this line. -->"
 )
+_CHECKSUM = re.compile(r"\n<!-- checksum \w+ -->")
 INHERITED = ("language", "license", "license_name", "license_link", "datasets")
-
-SAI_EXAMPLE = """\
-from transformers import AutoModelForCausalLM, AutoTokenizer
-
-{model_id_line}
-tokenizer = AutoTokenizer.from_pretrained(model_id, trust_remote_code=True)
-model = AutoModelForCausalLM.from_pretrained(model_id, trust_remote_code=True)
-print(model.generate({question}, tokenizer{options}))
-"""
-NATIVE_EXAMPLE = """\
-from transformers import AutoModelForCausalLM, AutoTokenizer
-
-{model_id_line}
-tokenizer = AutoTokenizer.from_pretrained(model_id{tokenizer_code})
-model = AutoModelForCausalLM.from_pretrained(model_id)
-inputs = {inputs}
-output = model.generate(**inputs, max_new_tokens={new_tokens})
-print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
-"""
-CHAT_INPUTS = """tokenizer.apply_chat_template(
-    [{"role": "user", "content": "Hà Nội là gì?"}], add_generation_prompt=True, return_tensors="pt"
-)"""
-PLAIN_INPUTS = 'tokenizer("Hà Nội là", return_tensors="pt")'
-
-SAI_INTRODUCTION = """\
-A small language model in the SAI architecture, which thongbuind designed. The Python files here
-are its runtime, under the Apache-2.0 licence. Numba is optional, and speeds up a CPU."""
-AXK2_INTRODUCTION = """\
-A language model in the A.X-K2 architecture, which SK Telecom designed. Transformers runs the
-network natively."""
-BOT_INTRODUCTION = """\
-A bot that `sai teach` made. **It holds its whole FAQ ({answers:,} answers, with their questions) as
-plain text in `faq.json`, so anyone who can see this repository can read it.** Each reply is a
-taught answer exactly as written, a short list of taught questions to choose from, or a refusal."""
-STARTER_INTRODUCTION = """\
-This is SAI's starter. It has memorised one sentence each about several thousand topics in the
-Vietnamese Wikipedia of 2021, and is trained to decline other requests."""
 
 
 def write_card(
@@ -68,12 +35,13 @@ def write_card(
     license_id: str | None = None,
 ) -> None:
     """Add a README to the export of a model from `sai.load`, with what its source says of it."""
+    source = locate(model.name_or_path)
     training = ""
-    if record := find_file(model.name_or_path, "training.json"):
+    if record := source.file("training.json"):
         training = describe_training(record)
         # It names no path, and a model tuned from this one inherits its history and credits.
         shutil.copyfile(record, folder / record.name)
-    earlier = _earlier_card(model.name_or_path)
+    earlier = _read_card(source.file("README.md"))
     if MARK in earlier.text:
         metadata = earlier.data
         text = re.sub(r"(?m)^model_id = .*", lambda _: _model_id_line(model_id), earlier.text)
@@ -82,21 +50,34 @@ def write_card(
         text = _text(model, tokenizer, model_id, example(folder, model_id), training)
     if license_id:
         metadata["license"] = license_id.lower()  # the Hub refuses "MIT"
-    card = f"---\n{metadata.to_yaml()}\n---\n\n{text.strip()}\n"
+    card = _CHECKSUM.sub("", f"---\n{metadata.to_yaml()}\n---\n\n{text.strip()}\n")
+    card = card.replace(MARK, MARK + _checksum(card), 1)
     (folder / "README.md").write_text(card, encoding="utf-8")
 
 
-def example(folder: Path, model_id: str, new_tokens: int = 200) -> str:
+def is_edited(card: str) -> bool:
+    """Whether a card has changed since it was exported, as far as its checksum tells."""
+    found = _CHECKSUM.search(card)
+    return bool(found and found[0] != _checksum(_CHECKSUM.sub("", card)))
+
+
+def _checksum(card: str) -> str:
+    return f"\n<!-- checksum {zlib.crc32(card.encode()):08x} -->"
+
+
+def example(folder: Path, model_id: str, new_tokens: int | None = None) -> str:
     """A script that loads an exported folder with Transformers alone, and prints an answer."""
     has_faq = (folder / FAQ_FILE).exists()
     tokenizer_has_code = (folder / "tokenization_sai.py").exists()
-    return (SAI_EXAMPLE if (folder / "modeling_sai.py").exists() else NATIVE_EXAMPLE).format(
+    has_runtime = (folder / "modeling_sai.py").exists()
+    has_template = (folder / "chat_template.jinja").exists()
+    return (card_texts.SAI_EXAMPLE if has_runtime else card_texts.NATIVE_EXAMPLE).format(
         model_id_line=_model_id_line(model_id),
         tokenizer_code=", trust_remote_code=True" if tokenizer_has_code else "",
-        inputs=CHAT_INPUTS if (folder / "chat_template.jinja").exists() else PLAIN_INPUTS,
-        new_tokens=new_tokens,
+        inputs=card_texts.CHAT_INPUTS if has_template else card_texts.PLAIN_INPUTS,
+        new_tokens=new_tokens or DEFAULT_NEW_TOKENS,
         question="model.faq.rows[0].questions[0]" if has_faq else '"Hà Nội là gì?"',
-        options="" if has_faq else f", max_new_tokens={new_tokens}",
+        options=f", max_new_tokens={new_tokens}" if new_tokens else "",
     )
 
 
@@ -121,9 +102,9 @@ def _text(
     sections = [
         MARK,
         f"# {model_id.rpartition('/')[2]}",
-        BOT_INTRODUCTION.format(answers=len(model.faq.rows)) if is_bot(model) else "",
-        SAI_INTRODUCTION if has_runtime else AXK2_INTRODUCTION,
-        STARTER_INTRODUCTION if is_starter else "",
+        card_texts.BOT_INTRODUCTION.format(answers=len(model.faq.rows)) if is_bot(model) else "",
+        card_texts.SAI_INTRODUCTION if has_runtime else card_texts.AXK2_INTRODUCTION,
+        card_texts.STARTER_INTRODUCTION if is_starter else "",
         "## Use",
         f"```bash\npip install torch transformers sentencepiece{' numba' * has_runtime}\n```",
         f"```python\n{script}```",
@@ -148,8 +129,7 @@ def _limits(model: LanguageModel, tokenizer: Tokenizer) -> str:
     )
 
 
-def _earlier_card(source: str) -> ModelCard:
-    path = find_file(source, "README.md")
+def _read_card(path: Path | None) -> ModelCard:
     if path is None:
         return ModelCard("---\n{}\n---\n")
     try:

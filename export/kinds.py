@@ -4,16 +4,23 @@ from pathlib import Path
 
 from ..checkpoint import MODEL_FILE, read_settings
 from ..files.output_kinds import OutputKind
-from .card import MARK
+from .card import MARK, is_edited
 
 GGUF_HEAD_BYTES = 1_000_000  # the byte tokens come first in the vocabulary, near the file's start
 
 
 def _is_exported_folder(folder: Path) -> bool:
     """A Hub folder has our card. A Llama folder has no card, and is otherwise stock."""
-    if (folder / "README.md").exists():
-        return MARK.encode() in (folder / "README.md").read_bytes()
-    return read_settings(folder / "config.json").get("model_type") == "llama"
+    file = folder / "README.md"
+    if not file.exists():
+        return read_settings(folder / "config.json").get("model_type") == "llama"
+    card = file.read_text(encoding="utf-8-sig")
+    if is_edited(card):
+        raise FileExistsError(
+            f"{file} has been edited, so its folder is not replaced; move it into the source "
+            "model's folder, from where every export takes it, or choose another folder"
+        )
+    return MARK in card
 
 
 def _is_exported_gguf(file: Path) -> bool:

@@ -27,6 +27,8 @@ class OutputKind:
         """Refuse `target` unless it is such an output, with nothing added to it."""
         try:
             recognised = self.recognises(target)
+        except FileExistsError:  # a refusal with a reason of its own
+            raise
         except (OSError, ValueError, LookupError, TypeError):
             recognised = False
         if not recognised:

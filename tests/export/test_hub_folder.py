@@ -65,7 +65,7 @@ def test_card_has_front_matter_and_claims_no_licence(checkpoint, tmp_path):
     assert "| 701,760 | 2 | 64 |" in card.text
 
 
-def test_an_edited_card_is_kept_under_its_new_name(checkpoint, tmp_path):
+def test_an_edited_card_is_kept_under_its_new_name(checkpoint, tmp_path, refused):
     first = export(checkpoint, tmp_path / "first", "--license", "MIT")
     with (first / "README.md").open("a", encoding="utf-8") as file:
         file.write("\nLời cảm ơn của tôi.\n")
@@ -73,6 +73,11 @@ def test_an_edited_card_is_kept_under_its_new_name(checkpoint, tmp_path):
     assert card.data.license == "mit"
     assert "Lời cảm ơn của tôi." in card.text
     assert 'model_id = "second"' in card.text
+
+    again = ["export", "--model", checkpoint, "--overwrite", "--out", first]
+    assert "README.md has been edited" in refused(*again)
+    assert "Lời cảm ơn" in (first / "README.md").read_text(encoding="utf-8")
+    export(first, tmp_path / "second", "--overwrite")
 
 
 def test_card_has_the_training_and_evaluation_facts(source, tmp_path):
