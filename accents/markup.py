@@ -9,15 +9,15 @@ from .spelling import syllables
 # What starts a stretch that may go on for several lines, and what ends it.
 _BLOCKS = {
     r"^\s{0,8}```[^`]*$": "```",
-    r"^\s{0,8}~~~[^~]*$": "~~~",
+    r"^\s{0,8}~~~\w+\s*$": "~~~",  # with no language after them, tildes may be an ornament
     r"<!--": "-->",
     r"<script\b": "</script>",
     r"<style\b": "</style>",
     r"<pre\b": "</pre>",
-    r"<code\b": "</code>",
     r"<[a-z][\w-]*\s+[\w:-]+=[\"'](?=[^<>]*$)|^\s*<[a-z][\w-]*\s*$": ">",  # a wrapped tag
 }
 _INLINE = (
+    r"<code\b[^<>]*>[^<]*</code>",
     r"</?[a-z!?][^<>]*>",  # <i>, <font color="red">
     r"\[/?(?:b|i|u|s|url|img|color|size|font|quote|code)(?:=[^\[\]]*)?\]",  # BBCode
     r"&#?\w+;",  # &nbsp;
@@ -37,7 +37,7 @@ _FIRST_LINE = re.compile(r"(WEBVTT)\b|(\[Script Info\])", re.IGNORECASE)
 
 _ADDRESS = re.compile(
     r"://|@\w|\w\\\w|\b(www\.|mailto:)"
-    r"|^\W?([~.]{0,2}[/\\]|--|#)\w"  # /home, ./run, --option, #tag
+    r"|^\W?([~.]{0,2}[/\\]\w|--(?-i:[a-z])|#\w)"  # /home, ./run, --option, #tag
     r"|\w/$|\w-\w{1,30}/[a-z]|[a-z]/\w{1,30}-[a-z]",  # folders, unlike anh/chi and 12/5-ngo
     re.IGNORECASE,
 )

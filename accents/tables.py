@@ -40,7 +40,7 @@ def restore_csv(path: str | Path, columns: Sequence[str], restore: Restore) -> I
     _, separator, names = find_header(path, *header_with(columns))
     indices = column_indices(names, columns)
     # A cell is quoted or plain. In a quoted one, a quote is written twice.
-    cell = re.compile(rf' *"((?:[^"]+|"")*)"|([^{re.escape(separator)}\r\n]*)')
+    cell = re.compile(rf' *"([^"]*(?:""[^"]*)*)"|([^{re.escape(separator)}\r\n]*)')
 
     def cells_of(row: str) -> Iterator[re.Match[str]]:
         start = 0

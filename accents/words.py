@@ -9,9 +9,11 @@ from .markup import Span, is_address
 
 CONTEXT_CHARACTERS = 32  # of anything longer, such as an address, the model sees only the start
 
-_CHUNK = re.compile(r"[^\s\ufeff\u200b]+")  # a BOM or a zero-width space counts as a space
-_PART = re.compile(r"([\w\u0300-\u036f]+)|[^\w\u0300-\u036f]+")
-_CLOSING = tuple(",.;:!?)…")
+_SPACE = r"\s\ufeff\u200b"  # a BOM or a zero-width space counts as one
+# A stretch that may be an address. A comma ends it, unless it is a URL.
+_CHUNK = re.compile(rf"[^{_SPACE},;|]*(?:://|www\.)[^{_SPACE}]*|[^{_SPACE},;|]+|[,;|]+")
+_PART = re.compile(r"[\w\u0300-\u036f]+|[^\w\u0300-\u036f]+")
+_CLOSING = ",.;:!?)…"
 
 
 class Word(NamedTuple):
@@ -25,16 +27,15 @@ class Word(NamedTuple):
 def find_words(line: str, prose: Iterable[Span], offset: int = 0) -> Iterator[Word]:
     """The model reads the usual spacing around punctuation, whatever was typed."""
     for span in prose:
+        end = -1  # of the last part
         for chunk in _CHUNK.finditer(line, *span):
-            if is_address(chunk[0]):
-                typed = chunk[0][:CONTEXT_CHARACTERS]
-                yield Word(offset + chunk.start(), typed, normalize(typed), True, False)
-                continue
-            spaced = not chunk[0].startswith(_CLOSING)
-            for part in _PART.finditer(line, *chunk.span()):
-                typed = part[0][:CONTEXT_CHARACTERS]
-                if plain := normalize(typed):
-                    letters = plain.isalpha() and len(plain) == len(compose(typed))
-                    spaced |= letters and line.endswith(_CLOSING, chunk.start(), part.start())
-                    yield Word(offset + part.start(), typed, plain, spaced, letters)
-                    spaced = False
+            address = is_address(chunk[0])
+            for part in [chunk] if address else _PART.finditer(line, *chunk.span()):
+                start, typed = part.start(), part[0][:CONTEXT_CHARACTERS]
+                if not (plain := normalize(typed)):
+                    continue
+                letters = plain.isalpha() and len(plain) == len(compose(typed)) and not address
+                spaced = start != end or (letters and line[start - 1] in _CLOSING)
+                spaced &= plain[0] not in _CLOSING
+                yield Word(offset + start, typed, plain, spaced, letters)
+                end = part.end()
