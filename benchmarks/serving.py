@@ -2,6 +2,7 @@
 
     python benchmarks/serving.py speed    # random weights in the 35M shape: 1 client, then 8
     python benchmarks/serving.py memory   # the starter: good, bad and abandoned requests
+    python benchmarks/serving.py peak     # the 35M shape: 62 short prompts, then also a long one
 
 Each client sends its next request as soon as the last is answered. Answer lengths are forced.
 """
@@ -17,6 +18,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import psutil
 
@@ -70,7 +72,8 @@ def tokens_a_second(port, clients, requests, options, lengths):
         return sum(pool.map(ask, range(requests))) / (time.perf_counter() - start)
 
 
-def speed():
+@contextmanager
+def random_model():
     import torch
 
     import sai
@@ -79,16 +82,18 @@ def speed():
         torch.manual_seed(0)
         sai.SAIForCausalLM(sai.SAIConfig()).save_pretrained(folder)
         sai.SAITokenizer.from_pretrained(sai.STARTER).save_pretrained(folder)
-        with server("--model", folder) as (port, _):
-            call(port, CHAT, chat(5))
-            print("| Requests | 1 client | 8 clients | Ratio |\n|---|--:|--:|--:|")
-            for name, workload in WORKLOADS.items():
-                # One client both before and after, so that a drift in the machine's speed cancels.
-                runs = [
-                    tokens_a_second(port, *size, *workload) for size in ((1, 4), (8, 48), (1, 4))
-                ]
-                one, eight = (runs[0] + runs[2]) / 2, runs[1]
-                print(f"| {name} | {one:.0f} | {eight:.0f} | {eight / one:.1f} |", flush=True)
+        yield folder
+
+
+def speed():
+    with random_model() as folder, server("--model", folder) as (port, _):
+        call(port, CHAT, chat(5))
+        print("| Requests | 1 client | 8 clients | Ratio |\n|---|--:|--:|--:|")
+        for name, workload in WORKLOADS.items():
+            # One client both before and after, so that a drift in the machine's speed cancels.
+            runs = [tokens_a_second(port, *size, *workload) for size in ((1, 4), (8, 48), (1, 4))]
+            one, eight = (runs[0] + runs[2]) / 2, runs[1]
+            print(f"| {name} | {one:.0f} | {eight:.0f} | {eight / one:.1f} |", flush=True)
 
 
 def mixed_request(port, seed):
@@ -118,7 +123,18 @@ def memory():
             print(f"after {start + 200:,} requests: {megabytes:.0f} MB resident", flush=True)
 
 
+def peak():
+    short, long = [chat(40, beam_size=1)] * 62, chat(100, "xin " * 1900, beam_size=1)
+    with random_model() as folder, server("--model", folder) as (port, pid):
+        for name, bodies in {"62 short": short, "1 long and 62 short": [long, *short]}.items():
+            with ThreadPoolExecutor(len(bodies)) as pool:
+                list(pool.map(lambda body: call(port, CHAT, body), bodies))
+            status = Path(f"/proc/{pid}/status").read_text()  # Linux keeps the peak there.
+            kibibytes = int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+            print(f"{name}: a peak of {kibibytes * 1024 / 1e6:.0f} MB resident", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("measure", choices=["speed", "memory"])
-    {"speed": speed, "memory": memory}[parser.parse_args().measure]()
+    parser.add_argument("measure", choices=["speed", "memory", "peak"])
+    {"speed": speed, "memory": memory, "peak": peak}[parser.parse_args().measure]()
