@@ -85,17 +85,19 @@ def create_app(
         return JSONResponse(card)
 
     async def complete(
-        read: Callable[[bytes], CompletionRequest], reply_class: type[Reply], http: Request
+        read: Callable[[bytes], CompletionRequest],
+        create_reply: Callable[[CompletionRequest, str], Reply],
+        http: Request,
     ) -> Response:
         request = read(http.state.body)
         events = await answerer.answer(request, http.state.ended)
-        reply = reply_class(request, name)
+        reply = create_reply(request, name)
         if request.stream:
             return StreamingResponse(reply.stream(events), 200, STREAM_HEADERS, "text/event-stream")
         return JSONResponse(await reply.whole(events))
 
-    for path, (read, reply_class) in COMPLETION_ROUTES.items():
-        app.add_route(path, partial(complete, read, reply_class), ["POST"])
+    for path, (read, create_reply) in COMPLETION_ROUTES.items():
+        app.add_route(path, partial(complete, read, create_reply), ["POST"])
 
     @app.post("/accents")
     async def accents(http: Request) -> Response:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeGuard
 
 from ..generate_prompt import Message, read_messages
 from ..search_options import SearchOptions
@@ -145,5 +145,5 @@ def _read_prompts(given: Any) -> list[Prompt]:
     return prompts
 
 
-def is_ids(value: Any) -> bool:
+def is_ids(value: object) -> TypeGuard[list[int]]:
     return isinstance(value, list) and all(type(item) is int for item in value)

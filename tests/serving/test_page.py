@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from requirements import require_program
 
 from sai.accents import restore_accents
+from sai.faq import SUGGESTING
 from sai.serving import gate
 from sai.serving.batches import RoundRobin, SearchBatch
 from sai.serving.gate import Access
@@ -318,3 +319,23 @@ def test_a_wrong_key_is_named_and_a_right_one_works_with_either_button(page, mod
             expect(page.locator("#model")).to_have_text("guarded")
             expect(page.get_by_label("Khóa API")).to_be_hidden()
         expect(page.locator(".assistant summary")).to_be_visible()
+
+
+def test_a_taught_bot_has_buttons_for_questions_and_no_settings(page, bot, tokenizer):
+    first, near = bot.faq.rows[0], "phí giao hàng bao nhiêu tiền"
+    suggested = bot.reply(near, threshold=1)
+    with live_server(bot, tokenizer, threshold=1) as server:
+        page.goto(server.url)
+        expect(page.locator("#examples button")).to_have_count(3)
+        for text in ("Cài đặt", "kiểm tra lại", "Thêm dấu"):
+            expect(page.get_by_text(text).first).to_be_hidden()
+        page.get_by_role("button", name=first.questions[0]).click()
+        expect(page.locator("#send")).to_be_enabled()
+        assert page.text_content(".assistant") == first.answer
+
+        answer = ask(page, near)
+        assert answer.locator("p").text_content() == SUGGESTING
+        assert tuple(answer.get_by_role("button").all_text_contents()) == suggested.suggestions
+        answer.get_by_role("button").first.click()
+        expect(page.locator(".assistant").last).to_have_text(suggested.candidates[0].answer)
+    assert posts(page)[-1]["messages"][-1]["content"] == suggested.suggestions[0]
