@@ -35,6 +35,7 @@ def serve(
 ) -> None:
     """Serve a model through OpenAI's API, with a chat page."""
     with slow_imports():
+        from ..faq import is_bot
         from ..serving.app import create_app
         from ..serving.gate import Access
         from ..serving.listener import create_server, listen
@@ -43,7 +44,8 @@ def serve(
     access = Access(key, (host, *(allow_host or ())), tuple(allow_origin or ()))
     with listen(host, port) as listener:
         network, tokenizer = load_model(model, device, int8)
-        network.generate("xin chào", tokenizer, max_new_tokens=2)  # compiles the kernels
+        # This compiles the kernels. It is plain text, since a model may have no chat template.
+        network.generate("xin chào", tokenizer, max_new_tokens=2, continue_text=not is_bot(network))
         server = create_server(create_app(network, tokenizer, _name(model), access, threshold))
 
         address, port = listener.getsockname()[:2]

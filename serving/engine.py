@@ -119,7 +119,7 @@ class Engine:
         beams = [each.beams for each in (*self.running, job) if type(each) is type(job)]
         return len(beams) <= job.most_running and sum(beams) <= MAX_RUNNING_BEAMS
 
-    def _add(self, job: Any) -> None:
+    def _add(self, job: Any) -> None:  # `Any`, because each class of batch takes its own kind
         batch = next((each for each in self._batches if each.admits(job)), None)
         if batch is None:
             batch = SearchBatch(self.model, job) if isinstance(job, SearchJob) else RoundRobin(job)
