@@ -119,7 +119,7 @@ def _prompts_of(fields: dict[str, Any], system: str | None) -> list[list[Message
     """One prompt, or one for each in a list of wordings."""
     prompt = fields.get("messages", fields.get("prompt"))
     if not isinstance(prompt, list):
-        prompts = [prompt]
+        prompts: list[Any] = [prompt]
     elif prompt and "prompt" in fields and all(isinstance(item, str) for item in prompt):
         prompts = prompt
     else:
