@@ -10,7 +10,7 @@ from transformers import GenerationConfig
 
 from .generate import several_prompts
 from .generate_prompt import Prompt, read_question
-from .generate_tensors import _settings, append_ids, read_prompts
+from .generate_tensors import append_ids, read_prompts, settings_in_force
 from .search_options import MAX_BEAMS, SearchOptions, check_range
 from .tokenization_sai import IM_END, IM_START, SAITokenizer
 
@@ -65,7 +65,7 @@ class FAQGeneration:
         **options: Any,
     ) -> Tensor:
         overrides = {name: value for name, value in options.items() if name not in _HOOKS}
-        settings = _settings([self.generation_config, generation_config], overrides)
+        settings = settings_in_force([self.generation_config, generation_config], overrides)
         copies = settings["num_return_sequences"]
         check_range("num_return_sequences", copies, Integral, 1, MAX_BEAMS)
         given, prompts = read_prompts(input_ids, attention_mask, settings)

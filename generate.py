@@ -9,7 +9,8 @@ from .decoder_prompt_cache import PromptCache
 from .generate_prompt import Prompt, build_input
 from .generate_tokens import decode, numbers_and_bytes, special_ids, stop_detector, stops_as_written
 from .protocols import LanguageModel, Tokenizer
-from .search import Hypothesis, Rules, Search
+from .search import Rules, Search
+from .search_beams import Hypothesis
 from .search_options import SearchOptions
 
 __all__ = ["Alternative", "Answer", "TextSearch", "build_input", "generate", "stream"]

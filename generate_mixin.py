@@ -125,6 +125,7 @@ class SAIGenerationMixin:
 
     def _use_generation_config(self, config: GenerationConfig) -> None:
         config.do_sample = bool(config.do_sample)  # left unset, `pipeline` would sample
+        config._from_model_config = None  # or loading would drop our own keys, such as `penalty`
         self.generation_config = config
 
 

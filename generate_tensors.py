@@ -41,7 +41,7 @@ def generate_tensors(
     **overrides: Any,
 ) -> Tensor:
     """The padded prompts followed by their new ids, [batch * num_return_sequences, length]."""
-    settings = _settings([model.generation_config, generation_config], overrides)
+    settings = settings_in_force([model.generation_config, generation_config], overrides)
     given, prompts = read_prompts(input_ids, attention_mask, settings)
     options = _options(settings, given.shape[1])
     returned = settings["num_return_sequences"]
@@ -113,7 +113,7 @@ def append_ids(given: Tensor, new: Sequence[list[int]], pad: int) -> Tensor:
     return torch.cat([given, given.new_tensor(padded)], dim=1)
 
 
-def _settings(
+def settings_in_force(
     configs: Sequence[GenerationConfig | None], overrides: dict[str, Any]
 ) -> dict[str, Any]:
     """The options in force, later sources first. A keyword that is None switches its option off."""

@@ -13,12 +13,14 @@ from .search_options import SearchOptions
 
 LOOP_FACTOR = 4  # even exempt tokens may not repeat a run this many times the n-gram's length
 GROUP = 16
+MOST_PASSES = 8  # up to this many, the largest logits are quickest found one at a time
+CACHED_LOGITS = 100_000
 NOT_FINITE = "the model's logits are not finite: its weights are damaged, or overflow float16"
 
 
 def penalize(logits: np.ndarray, history: np.ndarray, penalty: float) -> None:
     """Make every id of the history less likely, once."""
-    ids = np.where(history < 0, history[:, -1:], history)  # an id may be given twice
+    ids = np.where(history < 0, history[:, -1:], history)  # padding repeats the last id
     if ids[0, 0] >= 0:
         flat, ids = logits.reshape(-1), ids + np.arange(0, logits.size, logits.shape[1])[:, None]
         old = flat[ids]
@@ -71,29 +73,53 @@ def keep_only(logits: np.ndarray, ids: Sequence[int]) -> None:
     logits[allowed] = kept
 
 
-def largest(values: np.ndarray, count: int) -> np.ndarray:
-    """The columns of each row's `count` largest values, in no order; all, if it has fewer."""
-    height, width = values.shape
-    if count == 1:
-        return values.argmax(axis=1)[:, None]
+def take_largest(logits: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ids and values of each row's `count` largest logits, in no order. It spoils the logits.
+
+    Where a row has fewer unbanned ids than that, the other values are -inf.
+    """
+    starts = np.arange(0, logits.size, logits.shape[1])[:, None]
+    if count > MOST_PASSES:
+        ids = _largest_by_groups(logits, count)
+        return ids, logits.take(ids + starts)
+    ids, values = (
+        np.empty((len(logits), count), np.int64),
+        np.empty((len(logits), count), logits.dtype),
+    )
+    # A few rows at a time, so that every pass finds them in the processor's cache.
+    step = max(1, CACHED_LOGITS // logits.shape[1])
+    for start in range(0, len(logits), step):
+        rows = slice(start, start + step)
+        for rank in range(count):
+            ids[rows, rank] = columns = logits[rows].argmax(axis=1)
+            places = columns + starts[rows, 0]
+            values[rows, rank] = logits.take(places)
+            logits.put(places, -np.inf)
+    return ids, values
+
+
+def _largest_by_groups(logits: np.ndarray, count: int) -> np.ndarray:
+    """The largest values lie in the groups with the largest maxima, which are cheaper to find."""
+    height, width = logits.shape
     if count * GROUP * 4 > width:
-        return np.argsort(-values, kind="stable")[:, :count]
-    # They lie in the groups with the largest maxima, which are far cheaper to find.
+        return np.argsort(-logits, kind="stable")[:, :count]
     groups, rest = divmod(width, GROUP)
-    maxima = values[:, : groups * GROUP].reshape(height, GROUP, groups).max(axis=1)
+    maxima = logits[:, : groups * GROUP].reshape(height, GROUP, groups).max(axis=1)
     best = maxima.argpartition(-count)[:, -count:]
     columns = (best[:, :, None] + groups * np.arange(GROUP)).reshape(height, -1)
     if rest:
         columns = np.hstack([columns, np.tile(np.arange(width - rest, width), (height, 1))])
     rows = np.arange(height)[:, None]
-    return columns[rows, values[rows, columns].argpartition(-count)[:, -count:]]
+    return columns[rows, logits[rows, columns].argpartition(-count)[:, -count:]]
 
 
 def draw(
     logits: np.ndarray, count: int, options: SearchOptions, random: np.random.Generator
 ) -> list[int]:
     """Sample `count` different ids from one row, or as many as can be chosen."""
-    ids = np.sort(largest(logits[None], options.top_k)[0]) if options.top_k else None
+    ids = None
+    if options.top_k and options.top_k < len(logits):
+        (ids,) = (logits >= np.partition(logits, -options.top_k)[-options.top_k]).nonzero()
     weights = logits.copy() if ids is None else logits[ids]
     weights -= max(weights.max(), -1e30)
     weights *= 1 / max(options.temperature or 1.0, 1e-6)

@@ -13,7 +13,9 @@ from models import tiny_model
 
 import sai
 from sai.cli import decoding, main
+from sai.faq import Row
 from sai.search_options import SearchOptions
+from sai.teaching import teach_rows
 
 PROMPTS = ["Hà Nội là gì?", "Hãy kể cho tôi nghe về lịch sử của thành phố Huế", "[1] Phở, bún?"]
 SHORT = ["--max-new-tokens", "6"]
@@ -244,6 +246,27 @@ def test_help_imports_nothing_heavy():
     words = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "--beam-size" in words
     assert not {"torch", "transformers", "numpy", "numba"} & set(words)
+
+
+def test_a_taught_bot_answers_through_every_command(folder, tmp_path, capsys, monkeypatch):
+    rows = [Row(("Mấy giờ mở cửa?",), "Từ 8h00."), Row(("Giá bao nhiêu?",), "1.190.000đ")]
+    teach_rows(rows, model=folder, steps=0, device="cpu").save_pretrained(tmp_path)
+
+    def run(*arguments, status=0):
+        stdin = "".join(f"{row.questions[0]}\n" for row in rows).encode()
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        capsys.readouterr()
+        assert main([*arguments, "--model", str(tmp_path), "--device", "cpu"]) == status
+        return capsys.readouterr()[status]
+
+    assert run("generate", "--input", "-") == run("chat") == "Từ 8h00.\n1.190.000đ\n"
+    first = json.loads(run("generate", "--input", "-", "--json").splitlines()[0])
+    assert (first["line"], first["candidates"][0]["answer"]) == (1, "Từ 8h00.")
+    asked = [run("generate", "giá bao", "--json", f"--threshold={least}") for least in (0, 1)]
+    assert [json.loads(out)["kind"] == "answer" for out in asked] == [True, False]
+    assert json.loads(run("info", "--json"))["answers"] == 2
+    for refused in (["score", "a"], ["generate", "a", "--continue"]):
+        assert "bot" in run(*refused, status=1)
 
 
 def test_info(run, model):

@@ -24,9 +24,7 @@ def folders(tmp_path_factory, tokenizer):
     found = {revision: tmp_path_factory.mktemp(revision) for revision in ("main", "v1")}
     for seed, folder in enumerate(found.values()):
         model = tiny_model(seed)
-        model.generation_config.update(
-            penalty=1.0, _from_model_config=None, allow_custom_entries=True
-        )
+        model.generation_config.penalty = 1.0
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
     return found

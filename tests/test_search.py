@@ -14,7 +14,7 @@ from scripted import ScriptedModel, random_script
 from sai.decoder import Decoder
 from sai.search import Rules, Search
 from sai.search_options import SearchOptions
-from sai.search_rules import largest
+from sai.search_rules import take_largest
 
 RULES = {"stop_ids": oracle.STOP_IDS, "never_ids": oracle.NEVER_IDS}
 
@@ -73,7 +73,7 @@ def test_running_out_of_tokens_stops_cleanly(beams, sampling):
     options = {"max_new_tokens": 20, "min_new_tokens": 20, "no_repeat_ngram": 1}
     (best,) = search(model, [[1]], beam_size=beams, **options, **sampling)
     assert best
-    for ids, score in best:
+    for ids, score, _ in best:
         assert sorted(ids) == [5, 6, 7]
         assert math.isfinite(score)
 
@@ -155,7 +155,10 @@ def test_largest_agrees_with_sorting(seed):
     values = generator.normal(size=(3, generator.integers(1, 3000))).astype(np.float32)
     values[generator.random(values.shape) < generator.choice([0, 0.999])] = -np.inf
     count = int(generator.integers(1, 20))
-    columns = largest(values, count)
-    assert all(len(set(row)) == len(row) for row in columns.tolist())
-    found = np.take_along_axis(values, columns, axis=1)
-    assert np.array_equal(np.sort(found), np.sort(values)[:, -count:])
+    for row, ids, found in zip(
+        values, *map(np.ndarray.tolist, take_largest(values.copy(), count)), strict=True
+    ):
+        assert sorted(found) == np.sort(row)[-count:].tolist() or len(row) < count
+        pairs = [(token, value) for token, value in zip(ids, found, strict=True) if value > -np.inf]
+        assert len(dict(pairs)) == len(pairs) == min(count, np.isfinite(row).sum())
+        assert all(row[token] == value for token, value in pairs)
