@@ -1,7 +1,5 @@
 """Self-attention in which each group of query heads shares one key and value head."""
 
-from collections.abc import Callable
-
 from torch import Tensor, nn
 
 from .decoder_kv_buffer import LayerCache
@@ -17,7 +15,6 @@ class GroupedQueryAttention(nn.Module):
         self.dropout = dropout
         self.wqkv = nn.Linear(d_model, sum(self.head_counts) * self.head_dim, bias=False)
         self.wo = nn.Linear(d_model, d_model, bias=False)
-        self.attend: Callable[..., Tensor] = attend  # training may swap it
 
     def forward(
         self,
@@ -31,5 +28,5 @@ class GroupedQueryAttention(nn.Module):
         query, key = rotate(query, rotation), rotate(key, rotation)
         if cache is not None:
             key, value = cache.append(key, value)
-        attended = self.attend(query, key, value, mask, self.dropout if self.training else 0.0)
+        attended = attend(query, key, value, mask, self.dropout, self.training)
         return self.wo(attended.transpose(1, 2).flatten(2))

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, noop_context_fn
 
 from .decoder_kv_buffer import KVBuffer, Window
 from .DecoderBlock import DecoderBlock
@@ -28,6 +28,7 @@ class TransformerModel(nn.Module):
         super().__init__(**other_bases)
         self.kv_shape = (num_kv_heads, d_model // num_heads)
         self.gradient_checkpointing = False
+        self.checkpoint_context = noop_context_fn  # It may choose results that a block keeps.
         self.embed = nn.Embedding(vocab_size, d_model)
         self.rope = RotaryPositionalEmbedding(d_model // num_heads, rope_theta)
         self.blocks = nn.ModuleList(
@@ -55,7 +56,8 @@ class TransformerModel(nn.Module):
         rotation = self.rope(positions)
         for layer, block in enumerate(self.blocks):
             if self.gradient_checkpointing and torch.is_grad_enabled():
-                x = checkpoint(block, x, rotation, mask, use_reentrant=False)
+                keep = self.checkpoint_context
+                x = checkpoint(block, x, rotation, mask, use_reentrant=False, context_fn=keep)
             else:
                 x = block(x, rotation, mask, window.layers[layer] if window else None)
         return self.norm(x)

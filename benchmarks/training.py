@@ -23,18 +23,20 @@ import sai
 from sai.training.corpus import Corpus
 from sai.training.hardware import choose_precision, training_arguments
 from sai.training.models import first_model, prepare_for_stage
-from sai.training.recipe import Recipe, RunOptions, Stage, read_recipe
+from sai.training.recipe import Recipe, RunOptions, Stage
 from sai.training.rows import collate, count_targets, training_rows, validation_rows
 from sai.training.trainer import StageTrainer
 
 SAI_DEFAULTS = {"side": "SAI", "precision": "auto", "optimizer": "muon", "rate": 0.01}
+SMALL = {"d_model": 256, "num_heads": 4, "num_kv_heads": 2, "num_layers": 4, "ff_dim": 768}
+PRESET_35M = {"preset": "35M"}
 MEMORY_STEPS = 3
 
 
 @dataclass(frozen=True)
 class Run:
     side: str  # "SAI" or "Llama"
-    recipe: str  # gives the shape
+    shape: dict  # a recipe's [model]
     row_length: int
     steps: int
     rate: float
@@ -110,7 +112,7 @@ def measure(run, corpus_folder):
     torch.set_num_threads(1)
     stage = Stage(run.side, ["text"], run.row_length, 2048 * run.passes, run.rate, run.steps)
     stage = replace(stage, warmup_steps=run.steps // 20, optimizer=run.optimizer)
-    recipe = Recipe({"text": ""}, (stage,), read_recipe(run.recipe).model)
+    recipe = Recipe({"text": ""}, (stage,), run.shape | {"dropout": 0.0})
     corpora = {"text": Corpus(corpus_folder)}
     rows = training_rows(stage, corpora, 0, {})
     held_out = validation_rows(stage, corpora, rows, run.validation_tokens)
@@ -122,8 +124,9 @@ def measure(run, corpus_folder):
             options = RunOptions("cpu", run.precision, micro_batch_tokens=2048)
             options = replace(options, activation_checkpointing=run.checkpointing)
             arguments = training_arguments(stage, run.steps, options, 0, Path(folder), False)
-            model = prepare_for_stage(first_model(recipe)[0], stage, options, 0)
-            trainer = StageTrainer(model, arguments, stage, rows, held_out)
+            model, tokenizer = first_model(recipe)
+            model = prepare_for_stage(model, stage, options, 0)
+            trainer = StageTrainer(model, tokenizer, arguments, stage, rows, held_out)
             trainer.remove_callback(trainer.progress)
         else:
             trainer = llama_trainer(config, run, rows, folder)
@@ -161,7 +164,7 @@ def tuned(run, corpus):
 
 
 def speed(corpus, arguments):
-    llama = Run("Llama", "starter", 256, arguments.steps, 5e-4, arguments.llama_precision, 32_768)
+    llama = Run("Llama", SMALL, 256, arguments.steps, 5e-4, arguments.llama_precision, 32_768)
     best = tuned(llama, corpus)
     for share in (0.3, 0.4, 0.5, 0.65, 0.8, 1.0):  # each a whole run, with its own decay
         steps = round(share * arguments.steps)
@@ -173,7 +176,7 @@ def speed(corpus, arguments):
 
 
 def memory(corpus, arguments):
-    llama = Run("Llama", "35M", 2048, MEMORY_STEPS, 1e-3, arguments.llama_precision)
+    llama = Run("Llama", PRESET_35M, 2048, MEMORY_STEPS, 1e-3, arguments.llama_precision)
     for precision in sorted({"fp32", llama.precision}):  # fp32 is Trainer's default
         in_new_process(replace(llama, precision=precision), corpus)
     for change in ({}, {"checkpointing": True}, {"optimizer": "adamw"}):

@@ -1,13 +1,13 @@
-"""`sai tokenizer`, `sai train`, `sai finetune` and `sai eval`."""
+"""`sai tokenizer`, `sai train` and `sai finetune`."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from .arguments import Device, Int8, Model, Overwrite, load_model, slow_imports
+from ..files.fields import Columns
+from .arguments import Model, Overwrite, slow_imports
+from .columns import AnswerColumn, QuestionColumn, TextColumn
 
 
 def _found(data: list[str]) -> list[str]:
@@ -22,7 +22,7 @@ def _found(data: list[str]) -> list[str]:
 Data = Annotated[
     list[str],
     Argument(
-        help="Text, JSON, JSON Lines, CSV or Parquet files, folders, or Hub dataset ids.",
+        help="Text, JSON, JSON Lines, CSV, Excel or Parquet files, folders, or Hub dataset ids.",
         callback=_found,
     ),
 ]
@@ -34,32 +34,43 @@ def tokenizer(
     vocab_size: Annotated[int, Option(help="How many pieces to learn.")] = 10_000,
     sample_lines: Annotated[int, Option(help="Learn from at most this many lines.")] = 200_000,
     overwrite: Overwrite = False,
+    question_column: QuestionColumn = None,
+    answer_column: AnswerColumn = None,
+    text_column: TextColumn = None,
 ) -> None:
     """Train a tokenizer in SAI's format."""
     with slow_imports():
         from ..training.tokenizer import train_tokenizer
 
-    train_tokenizer(data, out, vocab_size, sample_lines, overwrite)
+    columns = Columns(question_column, answer_column, text_column)
+    train_tokenizer(data, out, vocab_size, sample_lines, overwrite, columns)
     print(out)
 
 
 def train(
-    recipe: Annotated[str, Argument(help="A TOML file, or a shipped recipe such as 35M.")],
+    recipe: Annotated[str, Argument(help="A TOML file, or a shipped recipe such as small or 35M.")],
     out: Annotated[Path, Option(help="The run's folder. The same command resumes in it.")],
     data: Annotated[
         list[str] | None,
-        Option(help="The folder that the recipe's data paths start from, or SOURCE=LOCATION."),
+        Option(
+            help="The folder that the recipe's data paths start from, or SOURCE=LOCATION, or "
+            "the file of a recipe's only source."
+        ),
     ] = None,
     stage: Annotated[list[str] | None, Option(help="Run only this stage; repeatable.")] = None,
     model: Annotated[str | None, Option(help="Start from this model, not a new one.")] = None,
     tokenizer: Annotated[
         str | None, Option(help="A new model's tokenizer. Default: the starter's.")
     ] = None,
+    question_column: QuestionColumn = None,
+    answer_column: AnswerColumn = None,
+    text_column: TextColumn = None,
 ) -> None:
     """Run a recipe: pretraining, continued pretraining and fine-tuning, or some of them."""
     from ..training.recipe import read_recipe
 
-    checked = read_recipe(recipe, data or [], model, tokenizer)
+    columns = Columns(question_column, answer_column, text_column)
+    checked = read_recipe(recipe, data or [], model, tokenizer, columns)
     with slow_imports():
         from ..training.hardware import is_first_process
         from ..training.pipeline import run_recipe
@@ -83,37 +94,17 @@ def finetune(
     ] = 0,
     device: Annotated[str, Option(help="cpu, or auto for a GPU if there is one.")] = "auto",
     overwrite: Overwrite = False,
+    question_column: QuestionColumn = None,
+    answer_column: AnswerColumn = None,
+    text_column: TextColumn = None,
 ) -> None:
-    """Teach a model your questions and answers, or your documents. Resumes if interrupted."""
+    """Train a model further on your chats or documents. For an FAQ, see `sai teach`."""
     with slow_imports():
         from ..training import finetune as tuning
         from ..training.hardware import is_first_process
 
-    settings = (model, lora, max_steps, learning_rate, held_out, device, overwrite)
+    columns = Columns(question_column, answer_column, text_column)
+    settings = (model, lora, max_steps, learning_rate, held_out, device, overwrite, columns)
     tuning.finetune(data, out, tuning.FinetuneOptions(*settings))
     if is_first_process():
         print(out)
-
-
-def evaluate(
-    data: Data,
-    model: Model = None,
-    window: Annotated[
-        int | None, Option(help="Tokens read at once. Default: the context, up to 4,096.")
-    ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-    device: Device = None,
-    int8: Int8 = False,
-) -> None:
-    """Measure loss, perplexity and bits per byte. For benchmarks, use lm-eval."""
-    with slow_imports():
-        from ..training import evaluation
-
-    scores = asdict(evaluation.evaluate(*load_model(model, device, int8), data, window))
-    if as_json:
-        print(json.dumps(scores))
-        return
-    for name, value in scores.items():
-        if value:
-            shown = f"{value:,}" if isinstance(value, int) else f"{value:,.4f}"
-            print(f"{name.replace('_', ' '):16}{shown:>12}")

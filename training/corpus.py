@@ -6,23 +6,33 @@ import json
 import math
 import shutil
 import struct
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
+from ..files.fields import USUAL_COLUMNS, Columns
 from ..files.output import new_folder
+from ..tokenization_sai import SAITokenizer
+from .encoding import decode_document, encode_example
 from .encoding_pool import encode_in_parallel
 from .sources import Example, find_files, read_examples
+from .text_rules import FORMAT_1, PLAIN, TextRules
 
 CORPUS_FORMAT = 1
 HELD_OUT_SHARE = 1 / 50
 FEWEST_TO_HOLD_OUT_FROM = 20
+# If whole documents give too few tokens to validate on, the end of the text is held out instead.
+FEWEST_HELD_OUT_TOKENS = 500
+END_SHARE = 1 / 10
+SHORTEST_END, LONGEST_END = 200, 8192  # in tokens
+BELOW_ALL_KEYS = -1
 
 
-def tokenizer_digest(tokenizer: Any) -> str:
+def tokenizer_digest(tokenizer: SAITokenizer) -> str:
     added = json.dumps(sorted(tokenizer.get_added_vocab().items())).encode()
     return hashlib.sha256(tokenizer.sp_model.serialized_model_proto() + added).hexdigest()
 
@@ -43,20 +53,32 @@ class Corpus:
         self.held_out = np.flatnonzero(keys <= facts["last_held_out_key"])
 
     @classmethod
-    def prepare(cls, location: str, tokenizer: Any, cache: Path, held_out: int) -> "Corpus":
+    def prepare(
+        cls,
+        location: str,
+        tokenizer: SAITokenizer,
+        cache: Path,
+        held_out: int,
+        rules: TextRules = PLAIN,
+        columns: Columns = USUAL_COLUMNS,
+    ) -> "Corpus":
         """Tokenise `location`, unless `cache` already holds it."""
         files = [
             (f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in find_files(location)
         ]
-        key = (CORPUS_FORMAT, tokenizer_digest(tokenizer), files or location, held_out)
-        folder = cache / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+        key = [CORPUS_FORMAT, tokenizer_digest(tokenizer), files or location, held_out]
+        if (rules, columns) != (FORMAT_1, USUAL_COLUMNS):  # Such a run knew neither setting.
+            key += [rules.name, columns]
+        folder = cache / hashlib.sha256(repr(tuple(key)).encode()).hexdigest()[:16]
         cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(cache / "lock"):  # of several processes, the first does the work
-            for unfinished in cache.glob(".sai-draft-*"):  # a killed run's
-                shutil.rmtree(unfinished)
+        with FileLock(cache / "lock"):  # Of several processes, the first does the work.
+            for killed_runs_draft in cache.glob(".sai-draft-*"):
+                shutil.rmtree(killed_runs_draft)
             if not folder.exists():
                 with new_folder(folder) as draft:
-                    _write(draft, location, tokenizer, held_out)
+                    _write(draft, read_examples(location, columns), tokenizer, rules, held_out)
+                    if held_out and rules != FORMAT_1:
+                        _hold_out_the_end(draft, tokenizer)
         return cls(folder)
 
     def read(self, example: int, start: int = 0, limit: int | None = None) -> np.ndarray:
@@ -65,7 +87,13 @@ class Corpus:
         return self._tokens[first + start : first + length][:limit]
 
 
-def _write(folder: Path, location: str, tokenizer: Any, most_held_out: int) -> None:
+def _write(
+    folder: Path,
+    examples: Iterable[Example],
+    tokenizer: SAITokenizer,
+    rules: TextRules,
+    most_held_out: int,
+) -> None:
     dtype = "<i2" if len(tokenizer) <= 2**15 else "<i4"
     # The examples with the lowest hashes are held out: the choice does not depend on the
     # files' order, and all copies of an example fall on the same side.
@@ -73,9 +101,10 @@ def _write(folder: Path, location: str, tokenizer: Any, most_held_out: int) -> N
     digest = hashlib.sha256()
     count = empty = 0
     chats = None
-    examples = tqdm(read_examples(location), "tokenising", unit=" examples", delay=2, disable=None)
+    examples = tqdm(examples, "tokenising", unit=" examples", delay=2, disable=None)
+    encode = partial(encode_example, tokenizer=tokenizer, rules=rules)
     with (folder / "tokens.bin").open("wb") as tokens, (folder / "index.bin").open("wb") as index:
-        for example, marked in encode_in_parallel(examples, tokenizer):
+        for example, marked in encode_in_parallel(examples, encode):
             if example.is_empty:
                 empty += 1
                 continue
@@ -95,15 +124,40 @@ def _write(folder: Path, location: str, tokenizer: Any, most_held_out: int) -> N
 
     wanted = math.ceil(count * HELD_OUT_SHARE) if count >= FEWEST_TO_HOLD_OUT_FROM else 0
     held_out = heapq.nlargest(wanted, lowest)
-    with (folder / "held_out.jsonl").open("w", encoding="utf-8") as file:
-        for _, _, example in held_out:
-            record = {"messages" if chats else "text": example.content}
-            file.write(json.dumps(record, ensure_ascii=False) + "\n")
+    _write_held_out(folder, (example.content for _, _, example in held_out))
     facts = {
         "chats": chats,
         "empty": empty,
         "dtype": dtype,
         "digest": digest.hexdigest(),
-        "last_held_out_key": -held_out[-1][0] if held_out else -1,
+        "last_held_out_key": -held_out[-1][0] if held_out else BELOW_ALL_KEYS,
     }
     (folder / "corpus.json").write_text(json.dumps(facts))
+
+
+def _hold_out_the_end(folder: Path, tokenizer: SAITokenizer) -> None:
+    """Give a text of few documents, such as one poem or book, something to validate on.
+
+    The document in which the end begins becomes two examples.
+    """
+    corpus = Corpus(folder)
+    total = corpus.lengths.sum()
+    size = min(LONGEST_END, int(total * END_SHARE))
+    held_out_tokens = corpus.lengths[corpus.held_out].sum()
+    if corpus.chats or size < SHORTEST_END or held_out_tokens >= min(size, FEWEST_HELD_OUT_TOKENS):
+        return
+    ends = np.union1d(corpus.lengths.cumsum(), [total - size])
+    keys = np.where(ends > total - size, BELOW_ALL_KEYS, 0)
+    index = np.column_stack([np.diff(ends, prepend=0), keys]).astype(np.int64)
+    (folder / "index.bin").write_bytes(index.tobytes())
+    facts = json.loads((folder / "corpus.json").read_text())
+    (folder / "corpus.json").write_text(json.dumps(facts | {"last_held_out_key": BELOW_ALL_KEYS}))
+    corpus = Corpus(folder)
+    _write_held_out(folder, (decode_document(corpus.read(i), tokenizer) for i in corpus.held_out))
+
+
+def _write_held_out(folder: Path, contents: Iterable[object]) -> None:
+    with (folder / "held_out.jsonl").open("w", encoding="utf-8") as file:
+        for content in contents:
+            record = {"text" if isinstance(content, str) else "messages": content}
+            file.write(json.dumps(record, ensure_ascii=False) + "\n")

@@ -1,24 +1,40 @@
 """An example as token ids. One that is only context, and is not learned, is written as ~id."""
 
-from typing import Any
-
 import numpy as np
 
-from ..generate_prompt import is_sai
+from ..generate_prompt import Message, encode_by_template, encode_plain, is_sai
 from ..modeling_loss import IGNORE
-from ..tokenization_sai import BOS, EOS, normalize
+from ..protocols import Tokenizer
+from ..tokenization_sai import BOS, EOS, IM_END, IM_START
+from ..tokenization_text import normalize
 from .sources import Example
+from .text_rules import PLAIN, TextRules
 
 
-def encode_example(example: Example, tokenizer: Any) -> np.ndarray:
+def encode_example(example: Example, tokenizer: Tokenizer, rules: TextRules = PLAIN) -> np.ndarray:
     """`[BOS] text [EOS]`, or a chat and [EOS], of which the answers are learned."""
     if not is_sai(tokenizer):
         return _encode_with_another_tokenizer(example, tokenizer)
     if isinstance(example.content, str):
-        return np.array([~BOS, *tokenizer.encode_text(example.content), EOS])
-    ids, learned = tokenizer.encode_chat(example.content, add_generation_prompt=False)
+        return np.array([~BOS, *tokenizer.encode_text(example.content, rules.learned), EOS])
+    ids, learned = tokenizer.encode_chat(example.content, rules=rules)
     tokens = np.array([*ids, EOS])
     return np.where([*learned, learned[-1]], tokens, ~tokens)
+
+
+def decode_document(marked: np.ndarray, tokenizer: Tokenizer) -> str:
+    return tokenizer.decode(split_marks(marked)[0].tolist(), skip_special_tokens=True).strip()
+
+
+def decode_chat(marked: np.ndarray, tokenizer: Tokenizer) -> list[Message]:
+    """A chat's messages as the model reads them, up to the last answer that is learned."""
+    ids, labels = split_marks(marked)
+    ids = ids[: np.flatnonzero(labels == IM_END).max(initial=0)]
+    messages = []
+    for turn in np.split(ids, np.flatnonzero(ids == IM_START))[1:]:
+        role, _, content = decode_document(turn, tokenizer).partition("\n")
+        messages.append({"role": role, "content": content})
+    return messages
 
 
 def split_marks(marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -27,22 +43,22 @@ def split_marks(marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.where(marked < 0, ~marked, marked), np.where(marked < 0, IGNORE, marked)
 
 
-def _encode_with_another_tokenizer(example: Example, tokenizer: Any) -> np.ndarray:
+def _encode_with_another_tokenizer(example: Example, tokenizer: Tokenizer) -> np.ndarray:
     """For evaluation. Text is lower-cased here too, so that bits per byte compare."""
     if isinstance(example.content, str):
-        text, end = normalize(example.content), tokenizer.eos_token_id
-        ids = tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        ids, end = encode_plain(normalize(example.content), tokenizer), tokenizer.eos_token_id
+        if end is None:
+            raise ValueError("this model's tokenizer has no token that ends a document")
         start = end if tokenizer.bos_token_id is None else tokenizer.bos_token_id
         return np.array([~start, *ids, end])
 
     def encode(count: int, ask: bool = False) -> list[int]:
-        messages = example.content[:count]
-        return tokenizer.apply_chat_template(messages, add_generation_prompt=ask, return_dict=False)
+        return encode_by_template(example.content[:count], tokenizer, add_generation_prompt=ask)
 
     whole = encode(len(example.content))
     marked = ~np.array(whole)
     for index, message in enumerate(example.content):
-        if index and message["role"] == "assistant":
+        if index and message["role"] == "assistant" and message.get("weight", 1):
             answered = encode(index + 1)
             if answered != whole[: len(answered)]:
                 raise ValueError(

@@ -1,7 +1,9 @@
 """Fine-tuning with no recipe: one stage, whose settings follow from the data's size."""
 
 import math
+import shlex
 import shutil
+import textwrap
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -9,23 +11,43 @@ from pathlib import Path
 from typing import Any
 
 from .. import STARTER
+from ..checkpoint import MODEL_FILE, read_settings
+from ..files.fields import USUAL_COLUMNS, Columns
 from ..files.output import new_folder
+from ..files.output_kinds import OutputKind
 from .corpus import Corpus
 from .hardware import is_first_process, process_count
 from .models import load_for_training
 from .pipeline import run_recipe
+from .progress import say
+from .recall import Recall, store_options_and_recall
 from .recipe import Recipe, checked_recipe
-from .repeats import allow_taught_repeats
 from .run_folder import RunFolder
 from .sources import check_outside
+from .text_rules import KEEP_CODES
 
 STAGE = "finetune"
 EPOCHS = 3
-FEWEST_STEPS = 60  # a handful of examples needs many epochs
+FEWEST_STEPS = 60  # A handful of examples needs many epochs.
 BATCH_TOKENS = 4096
 SHORTEST_ROW, DOCUMENT_ROW = 256, 1024
 FULL = {"optimizer": "muon", "learning_rate": 2e-3}
 LORA = {"optimizer": "adamw", "learning_rate": 3e-3, "lora_rank": 16}
+FEWEST_SAVES, MOST_STEPS_UNSAVED = 6, 100
+LARGEST_FAQ = 5000  # rows
+MISSES_SHOWN = 3
+
+
+def _is_finetuned(folder: Path) -> bool:
+    return read_settings(folder / "training.json")["stages"][-1]["name"] == STAGE
+
+
+FINETUNED = OutputKind(
+    "a model from `sai finetune`",
+    _is_finetuned,
+    rf"{MODEL_FILE.pattern}|training\.json|loss\.png"
+    r"|adapter/(adapter_config\.json|adapter_model\.safetensors|README\.md)",
+)
 
 
 @dataclass(frozen=True)
@@ -34,9 +56,10 @@ class FinetuneOptions:
     lora: bool = False
     max_steps: int | None = None
     learning_rate: float | None = None
-    held_out: int = 0  # none by default: a model taught a list of answers should learn them all
+    held_out: int = 0  # A model that is taught a list of answers should learn them all.
     device: str = "auto"
     overwrite: bool = False
+    columns: Columns = USUAL_COLUMNS
 
 
 def finetune(
@@ -47,20 +70,51 @@ def finetune(
     check_outside(locations, out)
     out = Path(out).expanduser().resolve()
     run = RunFolder(out.with_name(out.name + ".partial"))
-    with new_folder(out, options.overwrite) if is_first_process() else nullcontext() as draft:
+    output = new_folder(out, options.overwrite, FINETUNED) if is_first_process() else nullcontext()
+    with output as draft:
         run.check_unused()
         try:
             recipe, corpora = _plan(locations, options, run)
-            result = run_recipe(recipe, run.path)
+            result = run_recipe(recipe, run.path, rules=KEEP_CODES)
         except (ValueError, OSError):
-            if is_first_process() and not run.has_begun(STAGE):
-                shutil.rmtree(run.path, ignore_errors=True)
+            if is_first_process() and not run.begun_stages():
+                run.remove()
             raise
-        if draft:
-            shutil.copytree(result, draft, dirs_exist_ok=True)
-            allow_taught_repeats(draft, corpora)
-    if is_first_process():
-        shutil.rmtree(run.path)
+        if draft is None:
+            return
+        shutil.copytree(result, draft, dirs_exist_ok=True)
+        device = "cpu" if options.device == "cpu" else None
+        recalls = store_options_and_recall(draft, corpora, device)
+    run.remove()
+    for location, recall in zip(locations, recalls, strict=True):
+        _report_recall(location, recall, recipe.stages[0].steps or 0)
+    if all(map(_looks_like_faq, corpora, recalls)):
+        say(
+            "This data looks like an FAQ. A fine-tuned model mixes up or invents answers when a "
+            "question is worded otherwise. For a bot that gives only your exact answers, or says "
+            f"that it does not know, run: sai teach {shlex.join(locations)} --out my-bot"
+        )
+
+
+def _report_recall(location: str, recall: Recall, steps: int) -> None:
+    if not recall.asked:
+        return
+    say(
+        f"{location}: {recall.returned} of {len(recall.asked)} sampled answers come back word for "
+        "word (prose in lower case)"
+    )
+    for chat, _ in recall.missed[:MISSES_SHOWN]:
+        say(f"  not the one to: {textwrap.shorten(chat[-1]['content'], 80)}")
+    if recall.missed:
+        say(
+            f"  To learn them by heart, train longer (--max-steps {3 * steps}), and give each "
+            "question only one answer."
+        )
+
+
+def _looks_like_faq(corpus: Corpus, recall: Recall) -> bool:
+    is_one_turn = all(len(chat) == 1 for chat, _ in recall.asked)
+    return bool(recall.asked) and is_one_turn and len(corpus.lengths) <= LARGEST_FAQ
 
 
 def _plan(
@@ -70,17 +124,20 @@ def _plan(
         raise ValueError("held_out cannot be negative")
     start_from = options.model or str(STARTER)
     model, tokenizer = load_for_training(start_from)
-    # Numbered, not named after the files: the names go into the model's training.json.
+    # The sources are numbered, because their names are published in the model's training.json.
     data = {f"data{number}": location for number, location in enumerate(locations, 1)}
+    rules = run.text_rules(KEEP_CODES)
     corpora = [
-        Corpus.prepare(where, tokenizer, run.tokens, options.held_out) for where in locations
+        Corpus.prepare(location, tokenizer, run.tokens, options.held_out, rules, options.columns)
+        for location in locations
     ]
     stage: dict[str, Any] = {
         "name": STAGE,
         "mix": list(data),
         "weight_decay": 0,
         "decay_share": 0.8,
-        "join_chats": 0.5,  # or single turns would teach only the first answer of a conversation
+        # Without this, single turns would teach only the first answer of a conversation.
+        "join_chats": 0.5,
     }
     stage |= (LORA if options.lora else FULL) | _sizes(
         corpora, model.config.max_position_embeddings
@@ -89,12 +146,14 @@ def _plan(
         stage["steps"] = options.max_steps
     if options.learning_rate is not None:
         stage["learning_rate"] = options.learning_rate
+    interval = max(1, min(MOST_STEPS_UNSAVED, stage["steps"] // FEWEST_SAVES))
     table = {
         "start_from": start_from,
         "data": data,
         "stages": [stage | {"warmup_steps": max(0, stage["steps"]) // 20}],
         "held_out": options.held_out,
-        "run": {"device": options.device, "save_every": 100, "validate_every": 100},
+        "columns": options.columns,
+        "run": {"device": options.device, "save_every": interval, "validate_every": interval},
     }
     return checked_recipe(table, "finetune"), corpora
 

@@ -1,5 +1,6 @@
 """From a stage and the machine at hand to Trainer's arguments."""
 
+import atexit
 import os
 from pathlib import Path
 
@@ -15,6 +16,17 @@ def process_count() -> int:
 
 def is_first_process() -> bool:
     return int(os.environ.get("RANK", 0)) == 0
+
+
+def leave_process_group_at_exit() -> None:
+    """Otherwise the group's threads run on while Python and PyTorch are being torn down."""
+    atexit.unregister(_leave_process_group)
+    atexit.register(_leave_process_group)
+
+
+def _leave_process_group() -> None:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 def uses_cpu(options: RunOptions) -> bool:
@@ -68,7 +80,7 @@ def training_arguments(
         fp16=precision == "fp16",
         per_device_train_batch_size=rows,
         gradient_accumulation_steps=stage.batch_rows // (rows * process_count()),
-        train_sampling_strategy="sequential",  # the rows come shuffled
+        train_sampling_strategy="sequential",  # The rows are shuffled already.
         remove_unused_columns=False,
         # With these two, the host builds the next rows while the GPU finishes the last step.
         dataloader_pin_memory=on_cuda,

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
+from transformers import PreTrainedModel
 
 from .recipe import Stage
 
@@ -123,7 +124,7 @@ class MuonWithAdamW(torch.optim.Optimizer):
         )
 
 
-def build_optimizer(model: Any, stage: Stage, dtype: torch.dtype) -> MuonWithAdamW:
+def build_optimizer(model: PreTrainedModel, stage: Stage, dtype: torch.dtype) -> MuonWithAdamW:
     tables = {id(model.get_input_embeddings().weight), id(model.get_output_embeddings().weight)}
     trained: list[nn.Parameter] = [weight for weight in model.parameters() if weight.requires_grad]
     muon = stage.optimizer == "muon"

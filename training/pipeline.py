@@ -2,26 +2,23 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
-from .. import load
-from ..files.output import new_folder
-from .checkpoints import flush, last_checkpoint
 from .corpus import Corpus
-from .hardware import is_first_process, micro_batch_rows, training_arguments
-from .models import first_model, prepare_for_stage, save_model
-from .progress import say
+from .hardware import is_first_process, leave_process_group_at_exit, micro_batch_rows
+from .models import first_model, load_for_training
 from .recipe import Recipe, Stage
-from .report import describe_stage, write_report
-from .rows import Mixture, training_rows, validation_rows
+from .rows import Mixture, training_rows
 from .run_folder import RunFolder, stage_identity, start_identity
 from .sources import check_outside, find_files
-from .trainer import StageTrainer
+from .stage import StageRunner
+from .text_rules import PLAIN, TextRules
 
 
-def run_recipe(recipe: Recipe, out: str | Path, only: Sequence[str] = ()) -> Path:
+def run_recipe(
+    recipe: Recipe, out: str | Path, only: Sequence[str] = (), rules: TextRules = PLAIN
+) -> Path:
     """Run, or resume, the recipe's stages (or `only` some). Return the last one's model folder."""
     run = RunFolder(out)
     stages = _choose_stages(recipe, run, only)
@@ -30,30 +27,33 @@ def run_recipe(recipe: Recipe, out: str | Path, only: Sequence[str] = ()) -> Pat
     check_outside([recipe.data[name] for stage in stages for name in stage.mix], out)
     run.check_unused()
     with run.claim() if is_first_process() else nullcontext():
-        start = start_identity(recipe, model, tokenizer)
+        start, rules = start_identity(recipe, model, tokenizer), run.text_rules(rules)
         corpora = {
-            name: Corpus.prepare(recipe.data[name], tokenizer, run.tokens, recipe.held_out)
+            name: Corpus.prepare(
+                recipe.data[name], tokenizer, run.tokens, recipe.held_out, rules, recipe.columns
+            )
             for name in dict.fromkeys(name for stage in stages for name in stage.mix)
         }
         identities = [stage_identity(stage, corpora) for stage in stages]
         run.check(start, identities)
         plans = _plan(recipe, stages, corpora)
         if is_first_process():
-            run.record(start, identities)
+            run.record(start, identities, rules)
             for name, corpus in corpora.items():
                 run.keep_held_out(name, corpus)
 
-        previous: str | Path | None = recipe.start_from
-        for stage, rows in zip(stages, plans, strict=True):
+        runner = StageRunner(recipe, run, tokenizer, corpora)
+        parent: str | Path | None = recipe.start_from
+        for number, (stage, rows) in enumerate(zip(stages, plans, strict=True)):
             if not run.output(stage).exists():
-                model = load(previous, "cpu")[0] if model is None else model
-                _announce(stage, rows, corpora, previous)
-                trainer = _train(model, recipe, stage, rows, corpora, run)
-                _save(trainer, tokenizer, previous, corpora, recipe, run)
-                del trainer
+                if number:
+                    del model  # The last stage's weights and gradients make room first.
+                    model, _ = load_for_training(run.output(stages[number - 1]))
+                runner.train(model, stage, rows, parent)
             if is_first_process():
                 shutil.rmtree(run.checkpoints(stage), ignore_errors=True)
-            model, previous = None, run.output(stage)
+            parent = run.output(stage)
+    leave_process_group_at_exit()  # Only on success: after a failure, the others may never join in.
     return run.output(stages[-1])
 
 
@@ -90,60 +90,3 @@ def _plan(recipe: Recipe, stages: list[Stage], corpora: Mapping[str, Corpus]) ->
         plans.append(training_rows(stage, corpora, recipe.seed, places))
         places |= plans[-1].ends
     return plans
-
-
-def _announce(stage: Stage, rows: Mixture, corpora: Mapping[str, Corpus], origin: Any) -> None:
-    if not is_first_process():
-        return
-    say(f"{stage.name}: {len(rows) // stage.batch_rows:,} steps, from {origin or 'random weights'}")
-    for name, source in rows.sources.items():
-        corpus = corpora[name]
-        counts = {
-            "chats" if corpus.chats else "documents": len(corpus.training),
-            "more held out": len(corpus.held_out),
-            "skipped as empty": corpus.empty,
-            f"skipped as longer than {stage.row_length:,} tokens": source.too_long,
-        }
-        facts = [f"{count:,} {what}" for what, count in counts.items() if count]
-        say(f"  {name}: {', '.join(facts)}; {rows.counts[name] / source.rows_an_epoch:.2f} epochs")
-
-
-def _train(
-    model: Any,
-    recipe: Recipe,
-    stage: Stage,
-    rows: Mixture,
-    corpora: Mapping[str, Corpus],
-    run: RunFolder,
-) -> StageTrainer:
-    held_out = validation_rows(stage, corpora, rows, recipe.run.validation_tokens)
-    steps, folder = len(rows) // stage.batch_rows, run.checkpoints(stage)
-    arguments = training_arguments(stage, steps, recipe.run, recipe.seed, folder, len(held_out) > 0)
-    # A.X-K2's indexer, and experts that no token chose, get no gradient.
-    arguments.ddp_find_unused_parameters = model.config.model_type != "SAI"
-    model = prepare_for_stage(model, stage, recipe.run, recipe.seed)
-    trainer = StageTrainer(model, arguments, stage, rows, held_out)
-    checkpoint = last_checkpoint(folder)
-    with closing(trainer.progress):
-        trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
-    return trainer
-
-
-def _save(
-    trainer: StageTrainer,
-    tokenizer: Any,
-    parent: str | Path | None,
-    corpora: Mapping[str, Corpus],
-    recipe: Recipe,
-    run: RunFolder,
-) -> None:
-    weights = trainer.accelerator.get_state_dict(trainer.model)  # under FSDP all take part
-    if is_first_process():
-        model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
-        with new_folder(run.output(trainer.stage)) as draft:
-            parameters = save_model(model, weights, draft, recipe.store_dtype)
-            tokenizer.save_pretrained(draft)
-            facts = describe_stage(trainer, corpora)
-            write_report(draft, parent, parameters, facts, recipe.credits)
-            flush(draft)
-    trainer.accelerator.wait_for_everyone()

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
+from ..files.fields import USUAL_COLUMNS, Columns
 from .sources import is_hub_dataset
 
 if sys.version_info >= (3, 11):
@@ -35,7 +36,7 @@ class Stage:
     batch_tokens: Size  # in one optimiser step, over all processes
     learning_rate: Positive
     steps: Size | None = None
-    epochs: Positive | None = None
+    epochs: Positive | None = None  # Given both, the stage ends at whichever comes first.
     warmup_steps: Count = 0
     decay_share: Share = 0.5  # of the steps, at the end
     final_learning_rate: Annotated[float, Field(ge=0)] = 0.0
@@ -48,8 +49,8 @@ class Stage:
     def __post_init__(self) -> None:
         if not self.mix:
             raise ValueError("`mix` names no source")
-        if (self.steps is None) == (self.epochs is None):
-            raise ValueError("give either `steps` or `epochs`")
+        if self.steps is None and self.epochs is None:
+            raise ValueError("give `steps` or `epochs`")
         if self.batch_tokens % self.row_length:
             raise ValueError("`batch_tokens` must be a multiple of `row_length`")
 
@@ -71,6 +72,7 @@ class RunOptions:
     log_every: Size = 10
     validate_every: Size = 500
     validation_tokens: Size = 65_536
+    sample_tokens: Count = 0  # the length of the text that is shown at each validation
     save_every: Size = 200
     report_to: tuple[str, ...] = ()
 
@@ -86,6 +88,7 @@ class Recipe:
     held_out: Count = 200  # examples kept from each source, and at most 1 in 50
     store_dtype: Literal["float32", "float16", "bfloat16"] = "float32"
     credits: tuple[str, ...] = ()  # the data's origins and licences, for the model card
+    columns: Columns = USUAL_COLUMNS
     run: RunOptions = RunOptions()
 
     def __post_init__(self) -> None:
@@ -104,10 +107,12 @@ def read_recipe(
     data: list[str] | tuple[str, ...] = (),
     model: str | None = None,
     tokenizer: str | None = None,
+    columns: Columns = USUAL_COLUMNS,
 ) -> Recipe:
     """Read a TOML file, or a shipped recipe by name, with the command line's changes.
 
     Each of `data` is `SOURCE=LOCATION`, or the folder that the recipe's data paths start from.
+    For a recipe with one source, it may also be just that source's file.
     """
     file = _find_recipe(str(path))
     if file.stat().st_size > MAX_RECIPE_BYTES:
@@ -120,6 +125,8 @@ def read_recipe(
         table |= {"start_from": model, "model": {}, "tokenizer": None}
     if tokenizer:
         table["tokenizer"] = tokenizer
+    if columns != USUAL_COLUMNS:
+        table["columns"] = columns
     recipe = checked_recipe(table, str(path))
     return checked_recipe(table | {"data": _locate(recipe.data, data)}, str(path))
 
@@ -149,13 +156,19 @@ def _find_recipe(path: str) -> Path:
 
 
 def _locate(sources: dict[str, str], changes: list[str] | tuple[str, ...]) -> dict[str, str]:
-    folders = [Path(change).expanduser() for change in changes if "=" not in change]
-    if len(folders) > 1 or not all(folder.is_dir() for folder in folders):
+    paths = [Path(change).expanduser() for change in changes if "=" not in change]
+    for path in paths:
+        if not path.exists():
+            raise FileNotFoundError(f"--data {path}: there is no such file or folder")
+    if len(sources) == len(changes) == len(paths) == 1 and paths[0].is_file():
+        return dict.fromkeys(sources, str(paths[0]))
+    if len(paths) > 1 or not all(path.is_dir() for path in paths):
         raise ValueError(
-            f"--data takes one folder, or SOURCE=LOCATION; got {', '.join(map(str, folders))}"
+            f"--data takes one folder, or SOURCE=LOCATION for any of {', '.join(sources)}; got "
+            + ", ".join(map(str, paths))
         )
     located = dict(sources)
-    for folder in folders:
+    for folder in paths:
         for name, location in sources.items():
             if location and not is_hub_dataset(location, folder):
                 located[name] = str(folder / Path(location).expanduser())

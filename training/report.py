@@ -9,7 +9,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from ..checkpoint import find_file, read_settings
+from ..checkpoint import read_settings
+from ..files.model_source import locate
 from .corpus import Corpus
 from .trainer import StageTrainer
 
@@ -19,9 +20,8 @@ CURVE_POINTS = 100
 
 def describe_stage(trainer: StageTrainer, corpora: Mapping[str, Corpus]) -> dict[str, Any]:
     stage, history, args = trainer.stage, trainer.state.log_history, trainer.args
-    rows: Any = trainer.train_dataset
-    training = _curve(history, "loss", stage.batch_tokens)
-    validation = _curve(history, "eval_loss", stage.batch_tokens)
+    rows, curves = trainer.rows, loss_curves(history, stage.batch_tokens)
+    training, validation = curves["training_curve"], curves["validation_curve"]
     return {
         "name": stage.name,
         "steps": args.max_steps,
@@ -48,20 +48,25 @@ def describe_stage(trainer: StageTrainer, corpora: Mapping[str, Corpus]) -> dict
         },
         "training_loss": training[-1][1],
         "validation_loss": validation[-1][1] if validation else None,
-        "training_curve": training,
-        "validation_curve": validation,
+        **curves,
+    }
+
+
+def loss_curves(history: list[dict[str, Any]], batch_tokens: int) -> dict[str, list[list[float]]]:
+    return {
+        "training_curve": _curve(history, "loss", batch_tokens),
+        "validation_curve": _curve(history, "eval_loss", batch_tokens),
     }
 
 
 def write_report(
     folder: Path,
-    parent: str | Path | None,
+    history: dict[str, Any],
     parameters: int,
     stage: dict[str, Any],
     credits: tuple[str, ...],
 ) -> None:
-    """Add a stage to the history of the model that it started from."""
-    history = _read_report(parent)
+    """Add a stage to `history`, the report of the model that it started from."""
     stages = [*history.get("stages", []), stage]
     report = {
         "format": REPORT_FORMAT,
@@ -78,9 +83,9 @@ def write_report(
     plot_losses(stages, folder / "loss.png")
 
 
-def _read_report(model: str | Path | None) -> dict[str, Any]:
+def read_report(model: str | Path | None) -> dict[str, Any]:
     """Empty unless the folder or Hub model has a report that this version understands."""
-    path = model and find_file(Path(model).expanduser().as_posix(), "training.json")
+    path = locate(model).file("training.json") if model else None
     try:
         report = read_settings(path) if path else {}
     except ValueError:  # another tool's file of that name

@@ -179,7 +179,8 @@ def training_rows(
     sizes = {name: rows.rows_an_epoch for name, rows in sources.items()}
     weights: Mapping[str, float] = stage.mix if isinstance(stage.mix, dict) else sizes
     an_epoch = min(sizes[name] * sum(weights.values()) / weights[name] for name in sizes)
-    steps = stage.steps or math.ceil((stage.epochs or 0) * an_epoch / stage.batch_rows)
+    by_epochs = stage.epochs and math.ceil(stage.epochs * an_epoch / stage.batch_rows)
+    steps = min(int(limit) for limit in (stage.steps, by_epochs) if limit)
     return Mixture(sources, _apportion(steps * stage.batch_rows, weights))
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,21 +13,24 @@ import torch
 from filelock import FileLock, Timeout
 
 from ..files.output import new_file
+from ..tokenization_sai import SAITokenizer
 from .checkpoints import last_checkpoint
 from .corpus import Corpus, tokenizer_digest
 from .recipe import Recipe, Stage
+from .text_rules import FORMAT_1, TextRules
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2  # Format 1 lacks only `text_rules`.
 Identity = dict[str, Any]  # what a result depends on, as JSON
 
 
 class RunFolder:
-    """NAME/ for each finished stage, held_out/, and work/ for tokens and checkpoints."""
+    """NAME/ for each finished stage, held_out/, loss.png, and work/ for tokens and checkpoints."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         self.work = self.path / "work"
         self.tokens = self.work / "tokens"
+        self.plot = self.path / "loss.png"
         self._state_file = self.work / "state.json"
 
     def output(self, stage: Stage) -> Path:
@@ -35,12 +38,6 @@ class RunFolder:
 
     def checkpoints(self, stage: Stage) -> Path:
         return self.work / "checkpoints" / stage.name
-
-    def has_begun(self, name: str) -> bool:
-        """Whether a stage has left anything to lose."""
-        return (self.path / name).exists() or bool(
-            last_checkpoint(self.work / "checkpoints" / name)
-        )
 
     def check_unused(self) -> None:
         """Refuse a folder that holds anything but a run."""
@@ -58,23 +55,29 @@ class RunFolder:
         except Timeout:
             raise OSError(f"another run is training in {self.path}") from None
         with held:
-            for draft in self.path.glob(".sai-draft-*"):  # a killed run's
-                shutil.rmtree(draft)
+            for killed_runs_draft in self.path.glob(".sai-draft-*"):
+                shutil.rmtree(killed_runs_draft)
             yield
+
+    def begun_stages(self) -> list[Identity]:
+        """The stages that have left anything to lose."""
+        return [
+            stage
+            for stage in self._read_state().get("stages", [])
+            if (self.path / stage["name"]).exists()
+            or last_checkpoint(self.work / "checkpoints" / stage["name"])
+        ]
+
+    def text_rules(self, wanted: TextRules) -> TextRules:
+        """A run that began under state format 1 keeps its way of tokenising to its end."""
+        recorded = self._read_state().get("text_rules", FORMAT_1.name)
+        return FORMAT_1 if recorded == FORMAT_1.name and self.begun_stages() else wanted
 
     def check(self, start: Identity, stages: list[Identity]) -> None:
         """Refuse a change to anything that the work so far depends on."""
-        if not self._state_file.exists():
-            return
-        state = json.loads(self._state_file.read_text(encoding="utf-8"))
-        if state.get("format") != STATE_FORMAT:
-            raise ValueError(
-                f"{self.path} holds training state of format {state.get('format')}, and this "
-                f"version of SAI resumes only format {STATE_FORMAT}"
-            )
-        begun = [stage for stage in state["stages"] if self.has_begun(stage["name"])]
+        begun = self.begun_stages()
         if begun:
-            self._compare("", state["start"], start, begun)
+            self._compare("", self._read_state()["start"], start, begun)
         for number, then in enumerate(begun):
             now = stages[number] if number < len(stages) else {}
             if then["name"] != now.get("name"):
@@ -82,8 +85,8 @@ class RunFolder:
                 raise self._refusal(f"{self.path} {problem}", begun[number:])
             self._compare(f"stage {then['name']}'s ", then, now, begun[number:])
 
-    def record(self, start: Identity, stages: list[Identity]) -> None:
-        state = {"format": STATE_FORMAT, "start": start, "stages": stages}
+    def record(self, start: Identity, stages: list[Identity], rules: TextRules) -> None:
+        state = {"format": STATE_FORMAT, "text_rules": rules.name, "start": start, "stages": stages}
         with new_file(self._state_file, overwrite=True) as draft:
             draft.write_text(json.dumps(state, indent=1), encoding="utf-8")
 
@@ -91,6 +94,29 @@ class RunFolder:
         if len(corpus.held_out):
             with new_file(self.path / "held_out" / f"{name}.jsonl", overwrite=True) as draft:
                 shutil.copyfile(corpus.folder / "held_out.jsonl", draft)
+
+    def remove(self) -> None:
+        """Delete what the run wrote. If anything else was put into the folder, that stays."""
+        stages = self._read_state().get("stages", [])
+        sources = {name for stage in stages for name in stage["mix"]}
+        for file in (self.plot, *(self.path / "held_out" / f"{name}.jsonl" for name in sources)):
+            file.unlink(missing_ok=True)
+        for folder in (*(self.path / stage["name"] for stage in stages), self.work):
+            shutil.rmtree(folder, ignore_errors=True)
+        for folder in (self.path / "held_out", self.path):
+            with suppress(OSError):
+                folder.rmdir()
+
+    def _read_state(self) -> Identity:
+        if not self._state_file.exists():
+            return {}
+        state = json.loads(self._state_file.read_text(encoding="utf-8"))
+        if state.get("format") not in range(1, STATE_FORMAT + 1):
+            raise ValueError(
+                f"{self.path} holds training state of format {state.get('format')}, and this "
+                f"version of SAI resumes only formats up to {STATE_FORMAT}"
+            )
+        return state
 
     def _compare(self, owner: str, then: Identity, now: Identity, spoilt: list[Identity]) -> None:
         if changed := ", ".join(key for key in then | now if then.get(key) != now.get(key)):
@@ -108,7 +134,7 @@ class RunFolder:
         )
 
 
-def start_identity(recipe: Recipe, model: Any, tokenizer: Any) -> Identity:
+def start_identity(recipe: Recipe, model: torch.nn.Module, tokenizer: SAITokenizer) -> Identity:
     """What all stages depend on. Contents count, not paths, so that files may move."""
     weights = hashlib.sha256()
     if recipe.start_from:

@@ -2,13 +2,14 @@
 
 import time
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
+from ..protocols import Tokenizer
 from .checkpoints import SealCheckpoints
 from .divergence import StopOnDivergence
 from .optimizer import build_optimizer, rate_factor
@@ -16,17 +17,29 @@ from .progress import Progress
 from .recipe import Stage
 from .rows import Mixture, collate, count_targets
 
+if TYPE_CHECKING:
+    from peft import PeftModel
+
+    from .. import LoadedModel
+
 
 class StageTrainer(Trainer):
     def __init__(
-        self, model: Any, args: TrainingArguments, stage: Stage, rows: Mixture, held_out: Mixture
+        self,
+        model: "LoadedModel | PeftModel",
+        tokenizer: Tokenizer,
+        args: TrainingArguments,
+        stage: Stage,
+        rows: Mixture,
+        held_out: Mixture,
     ) -> None:
         use_cache = vars(model.config).get("use_cache")
         super().__init__(model, args, _with_labels, train_dataset=rows, eval_dataset=held_out)
-        del model.config.use_cache  # Trainer's `False` would be published with the model
+        del model.config.use_cache  # Trainer's `False` would be published with the model.
         if use_cache is not None:
             model.config.use_cache = use_cache
-        self.stage, self.held_out = stage, held_out
+        self.stage, self.rows, self.held_out = stage, rows, held_out
+        self._tokenizer = tokenizer  # Given the tokenizer, Trainer would rewrite the model's ids.
         # The model divides by the targets of the whole step, over micro-batches and processes.
         self.model_accepts_loss_kwargs = True
         self._step_loss: Any = 0.0
@@ -39,7 +52,7 @@ class StageTrainer(Trainer):
         self.progress = Progress(stage.name, stage.batch_tokens)
         self.add_callback(self.progress)
 
-    def create_optimizer(self, model: Any = None) -> Any:
+    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
         dtype = torch.bfloat16 if self.args.bf16 else torch.float32
         self.optimizer = build_optimizer(self.model if model is None else model, self.stage, dtype)
         return self.optimizer
@@ -48,12 +61,12 @@ class StageTrainer(Trainer):
         factor = partial(rate_factor, self.stage, num_training_steps)
         self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
             optimizer or self.optimizer,  # type: ignore[arg-type]
-            lambda step: factor(step),  # a plain function stays out of the saved state
+            lambda step: factor(step),  # A plain function stays out of the saved state.
         )
         return self.lr_scheduler
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
-        """Trainer would only warn, and go on with the weights that the stage began with."""
+        """Refuse a missing weight, for which Trainer would keep the value from before training."""
         tied = getattr(self.model, "all_tied_weights_keys", {})  # saved once, as the embedding
         if missing := [key for key in load_result.missing_keys if key not in tied]:
             raise ValueError(f"the checkpoint in {self.args.output_dir} lacks {missing[0]}")
@@ -61,13 +74,18 @@ class StageTrainer(Trainer):
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         try:
             super()._save_checkpoint(*args, **kwargs)
+            if self.args.should_save:  # With it, a checkpoint is a model folder like any other.
+                name = f"checkpoint-{self.state.global_step}"
+                self._tokenizer.save_pretrained(f"{self.args.output_dir}/{name}")
         except (RuntimeError, SafetensorError) as error:  # how their writers report a full disk
             raise OSError(
                 f"could not write a checkpoint in {self.args.output_dir}; if the disk is full, "
                 f"make room and run the same command again ({error})"
             ) from error
 
-    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+    def training_step(
+        self, model: nn.Module, inputs: Any, num_items_in_batch: Any = None
+    ) -> Tensor:
         loss = super().training_step(model, inputs, num_items_in_batch)
         self._step_loss += loss
         if self.accelerator.sync_gradients:
@@ -76,7 +94,7 @@ class StageTrainer(Trainer):
         return loss
 
     @torch.no_grad()
-    @torch.compiler.set_stance("force_eager")  # too short to repay compiling again
+    @torch.compiler.set_stance("force_eager")  # It is too short to repay compiling again.
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         """The mean over held-out tokens; Trainer's own is a mean over batches."""
         model: Any = self.model
@@ -96,7 +114,7 @@ class StageTrainer(Trainer):
         return metrics
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        """Each entry holds the time since the last, so the total outlives a resume."""
+        """Add the time since the last entry, so that the total is still right after a resume."""
         clocks = (time.monotonic(), time.process_time())
         cpu = torch.tensor(clocks[1] - self._clocks[1], device=self.args.device)
         spent = {
@@ -109,8 +127,7 @@ class StageTrainer(Trainer):
 
 class StepHooks(TrainerCallback):
     def on_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if hasattr(kwargs["model"], "after_optimizer_step"):
-            kwargs["model"].after_optimizer_step()
+        kwargs["model"].after_optimizer_step()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if control.should_training_stop:

@@ -15,12 +15,19 @@ import sai
 from sai.cli import main
 from sai.training.repeats import harmless_ngram
 
+# Each answer as it is written, and as it comes back.
 ANSWERS = {
-    "Cửa hàng mở cửa lúc mấy giờ?": "Cửa hàng mở cửa từ 8 giờ sáng đến 9 giờ tối.",
-    "Phí giao hàng là bao nhiêu?": "Nội thành: 20.000 đồng.\nNgoại thành: 30.000 đồng.",
-    "Tôi có thể đổi trả không?": "Bạn được đổi trả trong vòng 30 ngày.",
-    "Cửa hàng ở đâu?": "Chúng tôi ở số 12 phố Hàng Bông, Hà Nội.",
-    "Có thanh toán bằng thẻ được không?": "Có, chúng tôi nhận thẻ và chuyển khoản.",
+    "Cửa hàng mở cửa lúc mấy giờ?": (
+        "Từ 8 giờ sáng đến 9 giờ tối.",
+        "từ 8 giờ sáng đến 9 giờ tối.",
+    ),
+    "Phí giao hàng là bao nhiêu?": (
+        "Nội thành: 1.190.000đ.\nNgoại thành: 1.190.000đ.",
+        "nội thành: 1.190.000đ.\nngoại thành: 1.190.000đ.",
+    ),
+    "Có mã giảm giá không?": ("Bạn nhập mã ChaoBan50K nhé.", "bạn nhập mã ChaoBan50K nhé."),
+    "Cửa hàng ở đâu?": ("Xem https://example.com/BanDo ạ.", "xem https://example.com/BanDo ạ."),
+    "Tôi gửi thư cho ai?": ("Gửi cho CSKH@example.com.", "gửi cho CSKH@example.com."),
 }
 
 
@@ -34,18 +41,42 @@ def command(tmp_path, tokenizer):
     return ["finetune", data, *places, "--max-steps", "3", "--device", "cpu"]
 
 
-def test_the_starter_gives_back_five_answers_from_a_spreadsheet(tmp_path):
+def test_the_starter_gives_back_five_answers_from_a_spreadsheet(tmp_path, device, capsys):
+    rows = [(question, written) for question, (written, _) in ANSWERS.items()]
     with (tmp_path / "faq.csv").open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file, delimiter=";").writerows([("Câu hỏi", "Trả lời"), *ANSWERS.items()])
-    assert main(["finetune", str(tmp_path / "faq.csv"), "--out", str(tmp_path / "tuned")]) == 0
-    model, tokenizer = sai.load(tmp_path / "tuned", "cpu")
-    assert model.generate(list(ANSWERS), tokenizer) == [text.lower() for text in ANSWERS.values()]
+        csv.writer(file, delimiter=";").writerows([("Khách", "Shop"), *rows])
+    columns = ["--question-column", "khách", "--answer-column", "shop"]
+    command = ["finetune", str(tmp_path / "faq.csv"), "--out", str(tmp_path / "tuned"), *columns]
+    assert main([*command, "--device", "cpu" if device == "cpu" else "auto"]) == 0
+    report = capsys.readouterr().err
+    assert "5 of 5 sampled answers come back" in report
+    assert "sai teach" in report
     assert sorted(path.name for path in tmp_path.iterdir()) == ["faq.csv", "tuned"]
+
+    model, tokenizer = sai.load(tmp_path / "tuned", device)
+    assert model.generation_config.penalty == 1
+    assert model.generate(list(ANSWERS), tokenizer) == [text for _, text in ANSWERS.values()]
     chat = []
-    for question, answer in ANSWERS.items():  # and in one conversation
+    for question, (_, answer) in ANSWERS.items():  # They also come back in one conversation.
         chat.append({"role": "user", "content": question})
-        assert model.generate(chat, tokenizer) == answer.lower()
+        assert model.generate(chat, tokenizer) == answer
         chat.append({"role": "assistant", "content": answer})
+
+
+def test_a_short_run_resumes_from_a_checkpoint(tmp_path, command, monkeypatch, capsys):
+    steps = []
+
+    def interrupt(model):
+        steps.append(model)
+        if len(steps) == 5:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(sai.SAIForCausalLM, "after_optimizer_step", interrupt)
+    assert main([*command, "--max-steps", "12"]) == 130
+    (tmp_path / "tuned.partial" / "notes.txt").write_text("mine")
+    assert main([*command, "--max-steps", "12"]) == 0
+    assert len(steps) == 5 + 8
+    assert [path.name for path in (tmp_path / "tuned.partial").iterdir()] == ["notes.txt"]
 
 
 @given(st.lists(st.integers(0, 2), min_size=1, max_size=40))
@@ -60,12 +91,13 @@ def test_the_ngram_is_the_least_with_which_the_oracle_bans_nothing(ids):
 
 
 @pytest.mark.parametrize("inherited", [9, None])
-def test_a_model_that_does_not_recite_gets_the_usual_ban(tmp_path, command, inherited):
-    GenerationConfig(no_repeat_ngram=inherited, _from_model_config=not inherited).save_pretrained(
-        tmp_path / "base"
-    )
+def test_a_model_that_does_not_recite_gets_the_usual_options(tmp_path, command, inherited, capsys):
+    stored = {"no_repeat_ngram": inherited, "penalty": inherited}
+    GenerationConfig(**stored, _from_model_config=not inherited).save_pretrained(tmp_path / "base")
     assert main(command) == 0
-    assert sai.load(tmp_path / "tuned")[0].generation_config.no_repeat_ngram == 3
+    assert "0 of 4 sampled answers come back" in capsys.readouterr().err
+    config = sai.load(tmp_path / "tuned")[0].generation_config
+    assert (config.no_repeat_ngram, config.penalty) == (3, 1.2)
 
 
 def test_an_output_inside_a_data_folder_is_refused_at_once(tmp_path, capsys):
@@ -85,25 +117,35 @@ def test_lora_saves_a_merged_model_and_its_adapter(tmp_path, command):
     assert not torch.allclose(merged(ids).logits, base(ids).logits, atol=1e-2)
     adapted = PeftModel.from_pretrained(base, tmp_path / "tuned" / "adapter")
     torch.testing.assert_close(merged(ids).logits, adapted(ids).logits, atol=1e-4, rtol=0)
+    files = [path for path in (tmp_path / "tuned").rglob("*") if path.is_file()]
+    assert not [path for path in files if tmp_path.name.encode() in path.read_bytes()]
+    assert len({path.stat().st_mode for path in files if path.suffix != ".py"}) == 1
+    assert main([*command, "--overwrite"]) == 0
 
 
-def test_documents_and_chats_together(tmp_path, command):
+def test_documents_and_chats_together(tmp_path, command, capsys):
     (tmp_path / "book.txt").write_text("\n\n".join(sentences(25)), encoding="utf-8")
     assert main([*command, str(tmp_path / "book.txt"), "--held-out", "5"]) == 0
     (stage,) = json.loads((tmp_path / "tuned" / "training.json").read_text())["stages"]
     assert [source["kind"] for source in stage["sources"].values()] == ["chats", "documents"]
     assert stage["steps"] == 3
     assert stage["validation_loss"] > 0
+    assert "sai teach" not in capsys.readouterr().err
 
 
-def test_an_output_is_replaced_only_when_asked(tmp_path, command, capsys):
-    (tmp_path / "tuned").mkdir()
-    (tmp_path / "tuned" / "notes.txt").write_text("mine")
-    assert main(command) == 1
-    assert "--overwrite" in capsys.readouterr().err
-    assert (tmp_path / "tuned" / "notes.txt").exists()
-    assert main([*command, "--overwrite"]) == 0
-    assert (tmp_path / "tuned" / "model.safetensors").exists()
+def test_only_an_earlier_output_is_replaced_and_only_when_asked(tmp_path, command, capsys):
+    def refusal(*words):
+        assert main([*command, *words]) == 1
+        return capsys.readouterr().err
+
+    assert "not a model from `sai finetune`" in refusal("--overwrite", "--out", f"{tmp_path}/base")
+    assert main(command) == 0
+    assert "--overwrite" in refusal()
+    (tmp_path / "tuned" / "thesis.docx").write_text("mine")
+    assert "holds thesis.docx" in refusal("--overwrite")
+    (tmp_path / "tuned" / "thesis.docx").unlink()
+    assert main([*command, "--overwrite", "--max-steps", "1"]) == 0
+    assert json.loads((tmp_path / "tuned" / "training.json").read_text())["stages"][0]["steps"] == 1
 
 
 @pytest.mark.parametrize("name", ["finetune", "tokenizer"])

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import resource
@@ -133,6 +134,24 @@ def test_bf16_arithmetic_and_fp16_storage_stay_close(tmp_path, without_dropout):
     assert sai.load(tmp_path / "run" / "sft", "cpu")[0].dtype == torch.float32
 
 
+@pytest.mark.parametrize("precision", ["fp32", "auto"])
+def test_each_device_trains_and_resumes_to_the_same_losses(
+    tmp_path, without_dropout, monkeypatch, device, precision
+):
+    def interrupt(model):
+        assert model.device.type == device
+        if next(steps) in (3, 8):  # This happens once in each stage.
+            raise KeyboardInterrupt
+
+    steps = itertools.count(1)
+    monkeypatch.setattr(sai.SAIForCausalLM, "after_optimizer_step", interrupt)
+    changes = [('"cpu"', '"cpu"' if device == "cpu" else '"auto"'), ('"fp32"', f'"{precision}"')]
+    arguments = write_run(tmp_path, NO_DROPOUT, *changes)
+    assert [main(arguments) for _ in range(3)] == [130, 130, 0]
+    tolerance = 1e-3 if precision == "fp32" else 0.05
+    assert curves(tmp_path) == pytest.approx(curves(without_dropout), abs=tolerance)
+
+
 def test_stages_may_run_apart_and_one_not_begun_may_change(tmp_path, unbroken):
     assert main([*write_run(tmp_path, ("steps = 3", "steps = 9")), "--stage", "pretrain"]) == 0
     assert not (tmp_path / "run" / "sft").exists()
@@ -223,7 +242,7 @@ def test_divergence_keeps_the_last_good_checkpoint(
         if len(steps) == bad_step:
             model.norm.weight.data[0] = torch.nan
 
-    monkeypatch.setattr(sai.SAIForCausalLM, "after_optimizer_step", spoil, raising=False)
+    monkeypatch.setattr(sai.SAIForCausalLM, "after_optimizer_step", spoil)
     arguments = [*write_run(tmp_path), "--stage", "pretrain"]
     assert main(arguments) == 1
     assert cause in capsys.readouterr().err
@@ -260,7 +279,7 @@ def test_a_tampered_checkpoint_is_refused_and_runs_no_code(tmp_path, monkeypatch
             raise KeyboardInterrupt
 
     folder = tmp_path / "run/work/checkpoints/pretrain"
-    monkeypatch.setattr(sai.SAIForCausalLM, "after_optimizer_step", interrupt, raising=False)
+    monkeypatch.setattr(sai.SAIForCausalLM, "after_optimizer_step", interrupt)
     assert main(write_run(tmp_path)) == 130
     for name in ("training_args.bin", "optimizer.pt", "scheduler.pt", "rng_state.pth"):
         file = last_checkpoint(folder) / name

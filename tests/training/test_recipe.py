@@ -10,7 +10,7 @@ from sai.training.recipe import read_recipe
 
 @pytest.mark.parametrize(
     ("name", "parameters"),
-    [("starter", 5_708_032), ("35M", 38_683_136), ("100m", 113_867_520), ("500M", 513_623_040)],
+    [("35M", 38_683_136), ("100m", 113_867_520), ("500M", 513_623_040)],
 )
 def test_shipped_recipes(name, parameters, tokenizer):
     recipe = read_recipe(name)
@@ -18,6 +18,11 @@ def test_shipped_recipes(name, parameters, tokenizer):
     assert recipe.stages[-1].row_length == 2048
     with torch.device("meta"):
         assert sai.SAIForCausalLM(new_config(recipe, tokenizer)).num_parameters() == parameters
+
+
+def test_the_starters_recipe_makes_a_model(tokenizer):
+    recipe = read_recipe("starter")
+    assert new_config(recipe, tokenizer).max_seq_len >= max(s.row_length for s in recipe.stages)
 
 
 def test_data_locations_come_from_the_command_line(tmp_path):
@@ -45,7 +50,7 @@ def test_data_given_as_the_recipe_is_not_read(tmp_path):
         ("learning_rate = 0.02", "learning_rat = 0.02", "stages.0.learning_rat: unknown key"),
         ("learning_rate = 0.02", "learning_rate = nan", "stages.0.learning_rate"),
         ("steps = 5", "steps = 0", "stages.0.steps"),
-        ("steps = 5", "", "either `steps` or `epochs`"),
+        ("steps = 5", "", "give `steps` or `epochs`"),
         ("steps = 5", "steps 5", "not valid TOML"),
         ("batch_tokens = 64", "batch_tokens = 60", "multiple of `row_length`"),
         ("chats = 3", "chats = -3", "chats: Input should be greater than 0"),
@@ -63,3 +68,20 @@ def test_a_mistake_is_named_before_anything_is_written(tmp_path, capsys, old, ne
     assert main(write_run(tmp_path, (old, new))) == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--data", "data/poem"],
+        ["--data", "text=data/poem.txt"],
+        ["--data", "poem.txt", "--tokenizer", "my-tokenizer"],
+    ],
+)
+def test_a_missing_path_is_not_looked_for_on_the_hub(tmp_path, monkeypatch, capsys, words):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "poem.txt").write_text("xin chao")
+    assert main(["train", "small", "--out", "run", *words]) == 1
+    error = capsys.readouterr().err
+    assert words[-1].removeprefix("text=") in error
+    assert "huggingface" not in error

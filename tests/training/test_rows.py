@@ -2,6 +2,7 @@ import json
 import sys
 import tracemalloc
 from collections import Counter
+from functools import partial
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from training_data import chats, sentences, write_json_lines
 
 from sai.training import encoding_pool
 from sai.training.corpus import Corpus
+from sai.training.encoding import encode_example
 from sai.training.recipe import Stage
 from sai.training.rows import collate, training_rows, validation_rows
 from sai.training.sources import Example
@@ -121,7 +123,7 @@ def test_sources_are_mixed_evenly_by_weight(corpus_of):
 
 
 def test_whole_documents_and_their_copies_are_held_out_in_any_order(corpus_of, tokenizer):
-    texts = sentences(150) * 2
+    texts = [" ".join(sentences(30, seed)) for seed in range(100)] * 2
     corpus = corpus_of(({"text": text} for text in texts), held_out=4)
     backwards = corpus_of(({"text": text} for text in texts[::-1]), held_out=4, name="backwards")
     held = {texts[index] for index in corpus.held_out}
@@ -129,7 +131,7 @@ def test_whole_documents_and_their_copies_are_held_out_in_any_order(corpus_of, t
     assert len(held) == 2
     assert held == {json.loads(line)["text"] for line in saved}
     assert not held & {texts[index] for index in corpus.training}
-    settings = stage(8, epochs=1)
+    settings = stage(64, epochs=1)
     training = training_rows(settings, {"a": corpus}, 0, {})
     validation = validation_rows(settings, {"a": corpus}, training, 10_000)
     assert set(pairs_in(validation)) == set(pairs_of(held, tokenizer))
@@ -154,6 +156,7 @@ def test_documents_and_chats_cannot_share_a_source(corpus_of):
 
 def test_peak_memory_stays_flat_when_the_corpus_grows_tenfold(tmp_path, tokenizer, monkeypatch):
     monkeypatch.setattr(encoding_pool, "MOST_WORKERS", 2)
+    monkeypatch.setattr(encoding_pool, "BATCH_CHARACTERS", 20_000)
     text = " ".join(sentences(50))
 
     def peak(count):
@@ -166,8 +169,8 @@ def test_peak_memory_stays_flat_when_the_corpus_grows_tenfold(tmp_path, tokenize
         tracemalloc.stop()
         return highest
 
-    smaller = peak(400)  # enough to fill the workers' queue
-    assert peak(4000) < 1.3 * smaller
+    smaller = peak(70)  # enough to fill the workers' queue
+    assert peak(700) < 1.3 * smaller
 
 
 @pytest.mark.parametrize("platform", [sys.platform, "one without fork"])
@@ -175,7 +178,39 @@ def test_workers_give_every_example_its_own_ids_in_order(tokenizer, monkeypatch,
     monkeypatch.setattr(encoding_pool, "BATCH_CHARACTERS", 300)
     monkeypatch.setattr(encoding_pool, "sys", SimpleNamespace(platform=platform))
     texts = sentences(200)
-    found = encoding_pool.encode_in_parallel((Example("", text) for text in texts), tokenizer)
+    encode = partial(encode_example, tokenizer=tokenizer)
+    found = encoding_pool.encode_in_parallel((Example("", text) for text in texts), encode)
     assert [(example.content, ids[1:-1].tolist()) for example, ids in found] == [
         (text, tokenizer.encode_text(text)) for text in texts
     ]
+
+
+@pytest.mark.parametrize("separator", ["\n", "\n\n"], ids=["one document", "short ones"])
+def test_a_small_text_holds_out_its_last_tenth(tmp_path, tokenizer, separator):
+    lines = sentences(480, longest=8)
+    (tmp_path / "poem.txt").write_text(separator.join(lines), encoding="utf-8")
+    corpus, whole = (
+        Corpus.prepare(str(tmp_path / "poem.txt"), tokenizer, tmp_path / "cache", held_out)
+        for held_out in (200, 0)
+    )
+    training, held_out, everything = (
+        [token for example in examples for token in source.read(example)]
+        for source, examples in (
+            (corpus, corpus.training),
+            (corpus, corpus.held_out),
+            (whole, whole.training),
+        )
+    )
+    assert training + held_out == everything
+    assert len(held_out) == len(everything) // 10
+    saved = (corpus.folder / "held_out.jsonl").read_text(encoding="utf-8").splitlines()
+    text = separator.join(json.loads(line)["text"] for line in saved)
+    assert len(text) > 500
+    assert separator.join(lines).endswith(text)
+
+
+def test_given_steps_and_epochs_the_first_to_end_counts(corpus_of):
+    corpora = {"a": corpus_of({"text": text} for text in sentences(20))}
+    an_epoch = len(training_rows(stage(16, epochs=1), corpora, 0, {}))
+    assert len(training_rows(stage(16, epochs=1, steps=999), corpora, 0, {})) == an_epoch
+    assert len(training_rows(stage(16, epochs=1, steps=2), corpora, 0, {})) == 2
