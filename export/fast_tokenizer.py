@@ -9,13 +9,15 @@ from ..tokenization_sai import BOS, EOS, IM_START, SPECIAL_TOKENS, UNK, SAIToken
 from ..tokenization_text import BLANKS, INVISIBLE, ODD_SPACE, QUOTE
 
 # llama.cpp's Jinja reads no \u escapes and trims bytes, so the blank characters are written out
-# and replaced one by one. The joiner is not among them, since emoji need it.
-_BLANKS = [blank for blank in BLANKS if blank >= "\u00a0" and blank != "\u200d"]
-_WITHOUT_BLANKS = "".join(
-    f" | replace('{blank}', '{'' if INVISIBLE.match(blank) else ' '}')"
-    for blank in _BLANKS
-    if INVISIBLE.match(blank) or ODD_SPACE.match(blank)
-)
+# and replaced one by one. Emoji need the joiner, so it goes only where it touches a space.
+_JOINER = "\u200d"
+_REPLACEMENTS = [
+    *((blank, " ") for blank in BLANKS if ODD_SPACE.match(blank)),
+    *((blank, "") for blank in BLANKS if INVISIBLE.match(blank) and blank != _JOINER),
+    (f" {_JOINER}", " "),
+    (f"{_JOINER} ", " "),
+]
+_WITHOUT_BLANKS = "".join(f" | replace('{old}', '{new}')" for old, new in _REPLACEMENTS)
 # Other engines find special tokens before they lower-case. So a message that spells one has its
 # case changed here: it stays text, and the normaliser undoes the change.
 PORTABLE_CHAT_TEMPLATE = r"""{{- '[BOS]' }}
