@@ -16,6 +16,8 @@ FORMAT = 1
 SUGGESTING = "Có phải bạn muốn hỏi:"
 FALLBACK = "Xin lỗi, mình chưa có thông tin để trả lời câu hỏi này."
 
+Lexicon = dict[str, dict[str, str]]
+
 
 @dataclass(frozen=True)
 class Row:
@@ -29,7 +31,7 @@ class FAQ:
     fallback: str  # the refusal
     threshold: float  # the least confidence at which the bot answers
     # These two are stored so that a bot still reads and scores as it did when it was taught.
-    lexicon: dict[str, dict[str, str]]  # see `faq_words.Reader`
+    lexicon: Lexicon  # see `faq_meaning.Reader`
     weights: dict[str, float]  # see `faq_matcher.Matcher`
 
     def __post_init__(self) -> None:

@@ -1,8 +1,7 @@
 """A bot's three kinds of reply: a taught answer, suggestions or a refusal."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Literal
 
 from .faq import SUGGESTING
@@ -26,13 +25,13 @@ class Reply(Answer):
 
 
 def make_reply(
-    ranking: Iterator[Candidate],
+    ranking: Sequence[Candidate],
     threshold: float,
     fallback: str,
     tokenizer: SAITokenizer,
     prompt_tokens: int,
 ) -> Reply:
-    candidates = tuple(islice(ranking, CANDIDATES))
+    candidates = tuple(ranking[:CANDIDATES])
     confidence = candidates[0].confidence
     kind: Kind = "refusal"
     text = fallback

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,6 +16,7 @@ from .configuration_sai import SAIConfig
 from .faq import FAQ, FAQ_FILE, check_threshold
 from .faq_generate import FAQGeneration
 from .faq_matcher import Matcher
+from .faq_meaning import Meaning
 from .faq_reply import Reply, make_reply
 from .generate_mixin import HUB_ARGUMENTS
 from .generate_prompt import Prompt, read_question
@@ -60,20 +62,18 @@ class SAIForFAQ(FAQGeneration, SAIForCausalLM):
     def replies(self, questions: Sequence[str], threshold: float | None = None) -> Iterator[Reply]:
         threshold = self.faq.threshold if threshold is None else threshold
         check_threshold(threshold)
-        for question, (words, similarity) in zip(questions, self.read(questions), strict=True):
-            ranking = self.matcher.rank(question, words, similarity.numpy())
-            prompt_tokens = len(self._ids(words))
-            yield make_reply(
-                ranking, threshold, self.faq.fallback, self.own_tokenizer, prompt_tokens
-            )
+        for question, (meaning, similarity) in zip(questions, self.read(questions), strict=True):
+            ranking = self.matcher.rank(question, meaning, similarity)
+            tokens = len(self._ids(meaning.words))
+            yield make_reply(ranking, threshold, self.faq.fallback, self.own_tokenizer, tokens)
 
-    def read(self, questions: Sequence[str]) -> Iterator[tuple[list[str], Tensor]]:
-        """Each question's spelt words, and its cosine with each answer's vector."""
+    def read(self, questions: Sequence[str]) -> Iterator[tuple[Meaning, np.ndarray]]:
+        """What each question says, and its cosine with each answer's vector."""
         for start in range(0, len(questions), TEXTS_AT_ONCE):
-            texts = [self.matcher.reader.spell(text) for text in questions[start:][:TEXTS_AT_ONCE]]
+            meanings = [*map(self.matcher.reader.read, questions[start : start + TEXTS_AT_ONCE])]
             with torch.no_grad():
-                similarities = self.similarities(texts).cpu()
-            yield from zip(texts, similarities, strict=True)
+                similarities = self.similarities([meaning.words for meaning in meanings])
+            yield from zip(meanings, similarities.cpu().numpy(), strict=True)
 
     def similarities(self, texts: Sequence[list[str]]) -> Tensor:
         """[texts, answers], from -1 to 1."""

@@ -3,18 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..faq_words import strip_accents
+from ..faq_spelling import strip_accents
 from ..modeling_faq import SAIForFAQ
 from .rows import Exchange
 
 WEIGHTS = {
-    "network": 4.5,
-    "topics.row": 3.5,
-    "terms.cos": 2.5,
-    "terms.shared": 1.3,
-    "topics.extra": -1.0,
-    "kinds.extra": -1.2,
-    "none": 5.5,
+    "network": 3.0,
+    "experienced_network": 2.3,
+    "experience": -0.4,
+    "cosine": 4.4,
+    "recall": 2.8,
+    "precision": 1.1,
+    "shared": 2.1,
+    "same_kind": 0.9,
+    "other_kind": -0.6,
+    "other_subject": -3.8,
+    "near_miss": -6.0,
+    "none": 4.1,
 }
 LEAST_THRESHOLD = 0.6
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from ..faq_words import Lexicon
+from ..faq import Lexicon
 
 
 def read_lexicon() -> Lexicon:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ..faq import Row
-from ..faq_words import question_key
+from ..faq_spelling import question_key
 from ..files.fields import Columns
 from ..tokenization_text import BLANKS, compose
 from ..training.sources import read_examples

@@ -58,7 +58,7 @@ def _start_from_wordings(bot: SAIForFAQ) -> None:
     """Each answer's vector starts as the mean of its wordings, as the untuned network reads them."""
     wordings = bot.matcher.wordings
     variants = Variants(bot.matcher, bot.own_tokenizer, Random(0))
-    texts = [words for row in wordings for words in row]
+    texts = [each.words for row in wordings for each in row]
     texts += [variants.of_nothing() for _ in range(BATCH)]  # or a lone row would be the mean itself
     starts = range(0, len(texts), TEXTS_AT_ONCE)
     states = torch.cat([bot.mean_states(texts[at : at + TEXTS_AT_ONCE]) for at in starts])

@@ -4,7 +4,8 @@ from collections import defaultdict
 from random import Random
 
 from ..faq_matcher import Matcher
-from ..faq_words import Phrase, bare, split_phrases
+from ..faq_meaning import Phrase, split_phrases
+from ..faq_spelling import bare
 from ..tokenization_sai import SAITokenizer
 
 LONGEST_VARIANT = 24  # words
@@ -15,6 +16,7 @@ class Variants:
     def __init__(self, matcher: Matcher, tokenizer: SAITokenizer, random: Random) -> None:
         self.matcher, self.random = matcher, random
         reader = matcher.reader
+        self.wordings = [[each.words for each in row] for row in matcher.wordings]
         self.fillers = [phrase for phrase, term in reader.synonyms.items() if not term]
         self.groups: dict[str, list[Phrase]] = defaultdict(list)
         for table in (reader.synonyms, reader.topics):
@@ -27,7 +29,7 @@ class Variants:
     def of_row(self, row: int) -> list[str]:
         """A wording, mixed with a part of the answer, reworded, thinned out and padded."""
         random = self.random
-        words, answer = random.choice(self.matcher.wordings[row]), self.matcher.answers[row]
+        words, answer = random.choice(self.wordings[row]), self.matcher.answers[row].words
         if len(answer) > 2 and random.random() < P["answer"]:
             parts = [self._stretch(words, 0, 5), self._stretch(answer, 2, 6)]
             random.shuffle(parts)
@@ -42,7 +44,7 @@ class Variants:
     def of_nothing(self) -> list[str]:
         """A question that no row answers: one of the FAQ's, about something else."""
         random, synonyms = self.random, self.matcher.reader.synonyms
-        words = random.choice(random.choice(self.matcher.wordings))
+        words = random.choice(random.choice(self.wordings))
         phrases = [
             phrase
             if synonyms.get(phrase, "x")[:1] in ("", "?") or random.random() < P["near"]
@@ -66,7 +68,7 @@ class Variants:
         for _ in range(random.randint(0, P["noise"])):
             stray = random.random() < P["stranger"]
             other = (
-                random.choice(random.choice(self.matcher.wordings))
+                random.choice(random.choice(self.wordings))
                 if random.random() < 0.5
                 else self.strangers
             )

@@ -1,21 +1,15 @@
-"""Reading a customer's typing in the words of an FAQ."""
+"""From a customer's typing to words as an FAQ spells them."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
 from .tokenization_text import normalize
 
-Lexicon = dict[str, dict[str, str]]
-Phrase = tuple[str, ...]
-Table = Mapping[Phrase, str]
-
-MOST_WORDS = 80  # of one text; the rest is not read
 LONGEST_WORD = 24
-LONGEST_PHRASE = 5
 
 _WORD = re.compile(rf"[^\W_]{{1,{LONGEST_WORD}}}")
 _HELD_KEY = re.compile(r"([^\W\d])\1{2,}")  # as in "khônggg"
@@ -56,62 +50,47 @@ def _accents(word: str) -> set[str]:
     return set(unicodedata.normalize("NFD", word)) - set(bare(word))
 
 
-def split_phrases(words: Sequence[str], table: Table) -> Iterator[Phrase]:
-    """From left to right, the longest phrase that is in the table, or else a single word."""
-    start = 0
-    while start < len(words):
-        phrases = (tuple(words[start : start + size]) for size in range(LONGEST_PHRASE, 1, -1))
-        phrase = next((phrase for phrase in phrases if phrase in table), (words[start],))
-        yield phrase
-        start += len(phrase)
+def has_accents(words: Sequence[str], share: float) -> bool:
+    return sum(word != bare(word) for word in words) > share * len(words)
 
 
-def find_terms(words: Sequence[str], table: Table) -> list[str]:
-    """What spelt words are about: fillers are dropped, and phrases become the table's terms."""
-    phrases = split_phrases(words, table)
-    return [term for phrase in phrases for term in table.get(phrase, phrase[0]).split()]
+class Speller:
+    """It knows the words of one FAQ, and which of them follow each other."""
 
-
-class Reader:
-    """It knows the words of one FAQ, and a lexicon of three tables.
-
-    `abbreviations` spells out single words. `synonyms` gives a phrase the term that it shares with
-    those of the same meaning, or "" if it is a filler. `topics` does so for looser groups.
-    """
-
-    def __init__(self, questions: Sequence[str], answers: Sequence[str], lexicon: Lexicon) -> None:
-        self.synonyms = _by_words(lexicon["synonyms"])
-        self.topics = self.synonyms | _by_words(lexicon["topics"])
-        asked = [split_words(text)[:MOST_WORDS] for text in questions]
-        told = [split_words(text)[:MOST_WORDS] for text in answers]
-        texts = [*asked, *asked, *told, *self.topics]  # questions count double
-        self._counts = Counter(word for words in texts for word in words)
-        self._pairs = Counter(pair for words in texts for pair in pairwise(words))
+    def __init__(
+        self,
+        texts: Sequence[Sequence[str]],
+        phrases: Iterable[Sequence[str]],
+        fillers: Container[str],
+        abbreviations: Mapping[str, str],
+    ) -> None:
+        known = [*texts, *phrases]
+        self._counts = Counter(word for words in known for word in words)
+        self._pairs = Counter(pair for words in known for pair in pairwise(words))
         self._spellings: dict[str, list[str]] = defaultdict(list)
         self._by_deletion: dict[str, list[str]] = defaultdict(list)
         for word in self._counts:
             self._spellings[bare(word)].append(word)
             for shorter in _deletions(bare(word)):
                 self._by_deletion[shorter].append(word)
-        self._abbreviations = self._initials([*asked, *asked, *told]) | {
+        self._abbreviations = self._initials(texts, fillers) | {
             short: full.split()
-            for short, full in lexicon["abbreviations"].items()
-            if not (short in self._counts and _SYLLABLE.fullmatch(bare(short)))
+            for short, full in abbreviations.items()
+            if not (short in self._counts and _is_syllable(short))
         }
 
-    def spell(self, text: str) -> list[str]:
-        """The words of `text`, spelt out, with the accents that the FAQ gives them."""
-        typed = split_words(text)[:MOST_WORDS]
-        has_accents = sum(word != bare(word) for word in typed) > 0.6 * len(typed)
+    def spell(self, typed: Sequence[str]) -> list[str]:
+        """The words with abbreviations spelt out, slips mended and the FAQ's accents put back."""
+        accented = has_accents(typed, 0.6)
         words = [full for word in typed for full in self._abbreviations.get(word, [word])]
-        options = [[], *(self._readings(word, has_accents) for word in words), []]
+        options = [[], *(self._readings(word, accented) for word in words), []]
         return [self._choose(*options[place : place + 3]) for place in range(len(words))]
 
-    def _readings(self, word: str, has_accents: bool) -> list[str]:
+    def _readings(self, word: str, accented: bool) -> list[str]:
         """The word itself, and then the known words for which it may have been typed."""
         known = self._spellings.get(bare(word), [])
         if known or _is_syllable(word) or not word.isalpha():
-            return [word, *(w for w in known if not has_accents and _accents(word) < _accents(w))]
+            return [word, *(w for w in known if not accented and _accents(word) < _accents(w))]
         # No Vietnamese word is spelt so, which makes it a slip or a foreign word.
         near = (self._by_deletion.get(shorter, []) for shorter in _deletions(bare(word)))
         return [word, *dict.fromkeys(other for group in near for other in group)]
@@ -119,6 +98,8 @@ class Reader:
     def _choose(self, before: list[str], readings: list[str], after: list[str]) -> str:
         """The reading that the FAQ most often has beside these neighbours."""
         typed = readings[0]
+        if len(readings) == 1:
+            return typed
 
         def likelihood(word: str) -> tuple[int, bool, int, int]:
             left = sum(self._pairs[other, word] for other in before)
@@ -134,20 +115,26 @@ class Reader:
 
         return max(readings, key=likelihood)
 
-    def _initials(self, texts: Iterable[list[str]]) -> dict[str, list[str]]:
+    def _initials(
+        self, texts: Iterable[Sequence[str]], fillers: Container[str]
+    ) -> dict[str, list[str]]:
         """The FAQ's commonest phrase for each run of initials that is not itself a word."""
         phrases = Counter(
             tuple(words[start : start + size])
             for words in texts
-            for size in range(2, LONGEST_PHRASE)
+            for size in (2, 3, 4)
             for start in range(len(words) - size + 1)
         )
         initials: dict[str, list[str]] = {}
         for phrase, _ in phrases.most_common():
             short = "".join(word[0] for word in phrase)
-            edges = (self.synonyms.get(phrase[:1]), self.synonyms.get(phrase[-1:]))
             is_word = _is_syllable(short) or bare(short) in self._spellings
-            if short.isalpha() and not is_word and "" not in edges:
+            if (
+                short.isalpha()
+                and not is_word
+                and phrase[0] not in fillers
+                and phrase[-1] not in fillers
+            ):
                 initials.setdefault(short, list(phrase))
                 initials.setdefault(bare(short), list(phrase))
         return initials
@@ -163,7 +150,3 @@ def _deletions(word: str) -> Iterator[str]:
     yield word
     for place in range(len(word)):
         yield word[:place] + word[place + 1 :]
-
-
-def _by_words(table: Mapping[str, str]) -> dict[Phrase, str]:
-    return {tuple(split_words(phrase)): term for phrase, term in table.items()}

@@ -1,0 +1,93 @@
+"""From a text to the terms by which a bot compares it with others."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from .faq import FAQ
+from .faq_spelling import Speller, bare, has_accents, split_words
+
+MOST_WORDS = 80  # of one text; the rest is not read
+LONGEST_PHRASE = 5
+
+Phrase = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Meaning:
+    words: list[str]  # as the FAQ spells them
+    # The phrases that are not fillers, each with its names: itself, its synonym and its topics.
+    phrases: list[tuple[Phrase, frozenset[str]]]
+    terms: set[str]  # those names, and all the words: what another text's phrases are sought in
+    subject: set[str]  # each phrase's topics, or else its word
+    kinds: set[str]  # the kinds of answer that it asks for, such as "?price"
+
+    @property
+    def literal(self) -> set[str]:
+        """Its words and pairs of words, fillers included, without accents."""
+        plain = [bare(word) for word in self.words]
+        return {*plain, *map(" ".join, pairwise(plain))}
+
+
+class Reader:
+    """It reads with the three tables of the FAQ's lexicon.
+
+    `abbreviations` spells out single words. `synonyms` gives a phrase the name that it shares with
+    those of the same meaning: "" for a filler, and one that starts with "?" for a question word.
+    `topics` gives it the names of looser groups, separated by spaces.
+    """
+
+    def __init__(self, faq: FAQ) -> None:
+        self.synonyms = _by_words(faq.lexicon["synonyms"])
+        self.topics = self.synonyms | _by_words(faq.lexicon["topics"])
+        asked = [_first_words(text) for row in faq.rows for text in row.questions]
+        told = [_first_words(row.answer) for row in faq.rows]
+        fillers = {" ".join(phrase) for phrase, name in self.synonyms.items() if not name}
+        texts = [*asked, *asked, *told]  # a question's words are the likelier ones in a question
+        self._speller = Speller(texts, self.topics, fillers, faq.lexicon["abbreviations"])
+        self._has_accents = has_accents([word for words in asked for word in words], 0.3)
+
+    def read(self, text: str) -> Meaning:
+        """A customer's question. The accents that it has must match, since "dứa" is not "dừa"."""
+        typed = _first_words(text)
+        return self._meaning(self._speller.spell(typed), set(typed) if self._has_accents else ())
+
+    def read_taught(self, text: str) -> Meaning:
+        return self._meaning(self._speller.spell(_first_words(text)), ())
+
+    def _meaning(self, words: list[str], certain: Container[str]) -> Meaning:
+        """A word that is not `certain` also goes by its form without accents."""
+        forms = {word: word if word in certain else bare(word) for word in words}
+        phrases, subject, kinds = [], set(), set()
+        for phrase in split_phrases(words, self.topics):
+            topics = self.topics.get(phrase, phrase[0] if self._has_accents else bare(phrase[0]))
+            if topics.startswith("?"):
+                kinds.add(topics)
+            elif topics:
+                loose = "_".join(forms[word] for word in phrase)
+                names = f"{loose} {'_'.join(phrase)} {self.synonyms.get(phrase, '')} {topics}"
+                phrases.append((phrase, frozenset(names.split())))
+                subject.update(topics.split())
+        if not phrases:  # as in a greeting, whose fillers are all that it has
+            phrases = [((word,), frozenset([word, forms[word]])) for word in words]
+            subject = set(words)
+        terms = {*words, *forms.values()}.union(*(names for _, names in phrases))
+        return Meaning(words, phrases, terms, subject, kinds)
+
+
+def split_phrases(words: Sequence[str], table: Container[Phrase]) -> Iterator[Phrase]:
+    """From left to right, the longest phrase that is in the table, or else a single word."""
+    start = 0
+    while start < len(words):
+        phrases = (tuple(words[start : start + size]) for size in range(LONGEST_PHRASE, 1, -1))
+        phrase = next((phrase for phrase in phrases if phrase in table), (words[start],))
+        yield phrase
+        start += len(phrase)
+
+
+def _first_words(text: str) -> list[str]:
+    return split_words(text)[:MOST_WORDS]
+
+
+def _by_words(table: Mapping[str, str]) -> dict[Phrase, str]:
+    return {tuple(split_words(phrase)): name for phrase, name in table.items()}
