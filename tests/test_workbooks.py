@@ -10,7 +10,7 @@ from openpyxl import Workbook
 
 from sai.files.fields import Columns
 from sai.files.prompts import read_prompts, read_texts
-from sai.training.sources import read_examples
+from sai.training.sources import FORMAT_1_FILES, read_examples
 
 HEADER = ["Câu hỏi", "Trả lời"]
 
@@ -79,6 +79,14 @@ def test_every_visible_sheet_with_a_header_is_read(book, tmp_path, caplog):
     ]
     with pytest.raises(ValueError, match=r"found are `Câu hỏi`, `Trả lời`; expected `x`"):
         list(read_examples(path, Columns(answer="x")))
+
+
+def test_a_folder_gives_its_workbooks_except_to_a_run_that_began_without(book, tmp_path):
+    fill(book.active, HEADER, ["a", "b"])
+    save(book, tmp_path)
+    (tmp_path / "more.csv").write_text("question,answer\nc,d")
+    assert [row[1] for row in rows_of(str(tmp_path))] == ["a", "c"]
+    assert [e.texts for e in read_examples(str(tmp_path), kinds=FORMAT_1_FILES)] == [["c", "d"]]
 
 
 MOMENT = datetime.datetime(2024, 2, 1, 14, 5, 9)

@@ -16,7 +16,7 @@ from typing import Any
 
 from ..files.fields import USUAL_COLUMNS, Columns, is_blank
 from ..files.tables import TABLES, describe_place, read_table
-from ..files.text import file_kind, read_json_items, read_json_lines, read_lines
+from ..files.text import WORKBOOKS, file_kind, read_json_items, read_json_lines, read_lines
 from .records import EXPECTED, is_header, parse_record, wrapped_records
 
 HUB_DATASET = re.compile(r"(?P<id>\w[\w.-]*/\w[\w.-]*)(:(?P<config>[\w.-]+))?(@(?P<split>\w+))?")
@@ -24,6 +24,8 @@ TEXT_DOCUMENT_CHARACTERS = 200_000
 PARQUET_BATCH_ROWS = 256
 HUB_TABLE_COLUMNS = 1000
 DATA_FILES = (".txt", ".jsonl", ".ndjson", ".json", *TABLES, ".parquet")
+# A run whose training state has format 1 left out the workbooks in its data folders.
+FORMAT_1_FILES = tuple(kind for kind in DATA_FILES if kind not in WORKBOOKS)
 
 Rows = Iterator[tuple[int, Any]]  # (number of the line or row, record)
 
@@ -48,14 +50,17 @@ class Example:
 
 
 def read_examples(
-    location: str, columns: Columns = USUAL_COLUMNS, empty_answers: bool = False
+    location: str,
+    columns: Columns = USUAL_COLUMNS,
+    empty_answers: bool = False,
+    kinds: Sequence[str] = DATA_FILES,
 ) -> Iterator[Example]:
     """Read a file, a folder, a glob pattern, or a Hub dataset as `owner/name[:config][@split]`.
 
     A chat with an empty answer is an error, unless `empty_answers` lets it through.
     """
     empty = True
-    for where, record in _unwrapped(_read_records(location, columns), columns):
+    for where, record in _unwrapped(_read_records(location, columns, kinds), columns):
         try:
             contents = parse_record(record, columns, empty_answers)
         except ValueError as error:
@@ -68,14 +73,14 @@ def read_examples(
         raise ValueError(f"{location} holds no documents and no chats")
 
 
-def find_files(location: str) -> list[Path]:
+def find_files(location: str, kinds: Sequence[str] = DATA_FILES) -> list[Path]:
     """The data files at `location`, in a fixed order; none if it names a Hub dataset."""
     if is_hub_dataset(location):
         return []
-    files = [file for file in _all_files(location) if file_kind(file) in DATA_FILES]
+    files = [file for file in _all_files(location) if file_kind(file) in kinds]
     if not files:
         hint = "; save a spreadsheet as .xlsx" if _all_files(location) else ""
-        raise FileNotFoundError(f"no data files ({', '.join(DATA_FILES)}) at '{location}'{hint}")
+        raise FileNotFoundError(f"no data files ({', '.join(kinds)}) at '{location}'{hint}")
     return files
 
 
@@ -110,9 +115,11 @@ def _all_files(location: str) -> list[Path]:
     return sorted(file for file in files if not file.name.startswith("~$"))  # Excel's lock files
 
 
-def _read_records(location: str, columns: Columns) -> Iterator[tuple[str, Any]]:
+def _read_records(
+    location: str, columns: Columns, kinds: Sequence[str]
+) -> Iterator[tuple[str, Any]]:
     """Yield each record with the words that name its place."""
-    files = find_files(location)
+    files = find_files(location, kinds)
     if not files:
         yield from ((f"{location}, row {number}", row) for number, row in _read_hub(location))
     elif others := sorted(set(_all_files(location)) - set(files)):
