@@ -51,7 +51,7 @@ Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text
 Comment: 0,0:00:00.00,0:00:01.00,Chinh,,0,0,0,,bo di
 Dialogue: 0,0:00:01.00,0:00:02.00,Chinh,Lan,0,0,0,,{\i1\fnAn Nam}chu, chu\Nchu\hchu{ghi nho}
 """,
-    "markdown": "# chu\n```py\nten = 1\n\nin(ten)\n```\nchu ```a``` chu\n~~~sh\nan\n~~~\nchu\n~~~\nchu",
+    "markdown": "# chu\n```py\nten = 1\n\nin(ten)\n```\n```a``` chu\n~~~sh\nan\n~~~\n~~~\nchu",
     "html": '<style>\np { top: 1em }\n</style>chu <a href="a"\n id="tin">chu</a>\n<a\nid="ba">chu',
 }
 
