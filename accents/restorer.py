@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, islice
 from numbers import Integral
-from typing import NamedTuple, overload
+from typing import overload
 
 from .. import load
 from ..checkpoint import check_tokenizer
@@ -16,6 +16,7 @@ from ..generate_prompt import is_sai, to_utf8
 from ..protocols import LanguageModel, Tokenizer
 from ..search_options import MAX_BEAMS, check_range
 from ..tokenization_text import compose
+from .edits import Edit, apply_edits
 from .lanes import LANE_WIDTH, Search, run_searches
 from .markup import Markup
 from .passage import Passage, PassageReader
@@ -28,12 +29,6 @@ SORTED_AT_ONCE = 512  # passages; the longest start first, so that the lanes fin
 PASSAGES_A_LANE = 3  # about as many as fill it
 
 _LINE = re.compile(r"\ufeff?([^\r\n]*)(?:\r\n?|\n|$)")
-
-
-class Edit(NamedTuple):
-    start: int
-    end: int
-    text: str
 
 
 class Restorer:
@@ -87,7 +82,7 @@ class Restorer:
             lanes = max(1, min(useful, batch_beams // LANE_WIDTH))
             searches = (decide(*each) for each in chain(first, chain.from_iterable(groups)))
             yield from run_searches(self.model, searches, lanes)
-        return [_apply(text, its_edits) for text, its_edits in zip(texts, edits, strict=True)]
+        return list(map(apply_edits, texts, edits))
 
 
 def _finish(steps: Generator[None, None, list[str]]) -> list[str]:
@@ -118,13 +113,14 @@ def _overlapping(words: Iterator[Word]) -> Iterator[Passage]:
 
 
 def _edit(text: str, words: Sequence[Word], spellings: Sequence[str]) -> Edit:
-    """The stretch of `text` that holds the words, with each in its new spelling."""
-    pieces, end = [], words[0].start
-    for word, spelling in zip(words, spellings, strict=True):
-        if spelling != word.plain:
-            pieces += text[end : word.start], _as_typed(spelling, word)
-            end = word.start + len(word.typed)
-    return Edit(words[0].start, end, "".join(pieces))
+    """One edit for all of a passage's words, since one for each would fill the memory."""
+    edits = (
+        Edit(word.start, word.end, _as_typed(spelling, word))
+        for word, spelling in zip(words, spellings, strict=True)
+        if spelling != word.plain
+    )
+    start, end = words[0].start, words[-1].end
+    return Edit(start, end, apply_edits(text, edits, start, end))
 
 
 def _as_typed(spelling: str, word: Word) -> str:
@@ -135,14 +131,6 @@ def _as_typed(spelling: str, word: Word) -> str:
         for new, plain, typed in zip(spelling, word.plain, composed, strict=True)
     )
     return written if len(composed) == len(word.typed) else unicodedata.normalize("NFD", written)
-
-
-def _apply(text: str, edits: list[Edit]) -> str:
-    pieces, end = [], 0
-    for edit in sorted(edits):
-        pieces += text[end : edit.start], edit.text
-        end = edit.end
-    return "".join([*pieces, text[end:]])
 
 
 @overload

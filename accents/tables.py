@@ -8,6 +8,7 @@ from pathlib import Path
 from ..files.fields import list_names, plain_name
 from ..files.tables import HeaderTest, find_header, read_table
 from ..files.text import read_lines
+from .edits import Edit, apply_edits
 
 ROWS_AT_ONCE = 5_000
 
@@ -57,7 +58,9 @@ def restore_csv(path: str | Path, columns: Sequence[str], restore: Restore) -> I
     yield next(rows)
     while some := [(row, list(cells_of(row))) for row in islice(rows, ROWS_AT_ONCE)]:
         restored = restore_cells((_text(each) for _, cells in some for each in cells), restore)
-        yield "".join(_rewrite(row, cells, restored) for row, cells in some)
+        yield "".join(
+            apply_edits(row, (_edit(each, restored) for each in cells)) for row, cells in some
+        )
 
 
 def _rows_as_written(path: str | Path, columns: Sequence[str]) -> Iterator[str]:
@@ -73,10 +76,8 @@ def _text(cell: re.Match[str]) -> str:
     return cell[2] if cell[1] is None else cell[1].replace('""', '"')
 
 
-def _rewrite(row: str, cells: Sequence[re.Match[str]], restored: dict[str, str]) -> str:
-    for cell in reversed(cells):
-        if text := restored.get(_text(cell)):
-            quoted = cell[1] is not None
-            start, end = cell.span(1 if quoted else 2)
-            row = row[:start] + (text.replace('"', '""') if quoted else text) + row[end:]
-    return row
+def _edit(cell: re.Match[str], restored: dict[str, str]) -> Edit:
+    text = restored.get(_text(cell), _text(cell))
+    if cell[1] is None:
+        return Edit(*cell.span(2), text)
+    return Edit(*cell.span(1), text.replace('"', '""'))

@@ -18,6 +18,7 @@ _CLOSING = ",.;:!?)…"
 
 class Word(NamedTuple):
     start: int  # in the text
+    end: int
     typed: str
     plain: str  # in lower case, with composed accents
     spaced: bool  # whether the model reads a space before it
@@ -37,5 +38,5 @@ def find_words(line: str, prose: Iterable[Span], offset: int = 0) -> Iterator[Wo
                 letters = plain.isalpha() and len(plain) == len(compose(typed)) and not address
                 spaced = start != end or (letters and line[start - 1] in _CLOSING)
                 spaced &= plain[0] not in _CLOSING
-                yield Word(offset + start, typed, plain, spaced, letters)
                 end = part.end()
+                yield Word(offset + start, offset + end, typed, plain, spaced, letters)

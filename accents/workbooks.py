@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 from zipfile import ZipFile
 
 from ..files.tables import find_sheet_headers
+from .edits import Edit, apply_edits
 from .tables import Restore, column_indices, header_with, restore_cells
 
 CARRIAGE_RETURN = "_x000D_"
@@ -94,14 +95,12 @@ def _text_cells(
 def _rewrite(xml: str, cells: Sequence[tuple[re.Match[str], str]], restore: Restore) -> str:
     texts = ["".join(map(_run_text, _RUN.finditer(body))) for _, body in cells]
     restored = restore_cells(texts, restore)
-    pieces, end = [], 0
+    edits = []
     for (cell, body), text in zip(cells, texts, strict=True):
         if restored.get(text, text) != text:
-            attributes = _TYPE.sub("inlineStr", cell["attributes"])
-            pieces += xml[end : cell.start("attributes")], attributes, ">"
-            pieces.append(_fill_runs(body, restored[text]))
-            end = cell.end("body")
-    return "".join([*pieces, xml[end:]])
+            edits.append(Edit(*cell.span("attributes"), _TYPE.sub("inlineStr", cell["attributes"])))
+            edits.append(Edit(*cell.span("body"), _fill_runs(body, restored[text])))
+    return apply_edits(xml, edits)
 
 
 def _run_text(run: re.Match[str]) -> str:
