@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError
-from transformers.utils import cached_file
 
 if TYPE_CHECKING:  # a tokenizer loads without the modelling code
     from transformers import PreTrainedModel
@@ -97,12 +96,6 @@ def follow_umask(folder: Path) -> None:
     for file in folder.glob("*.safetensors"):
         with suppress(OSError):  # some file systems have no permissions
             shutil.copymode(folder / "config.json", file)
-
-
-def find_file(source: str | Path, name: str) -> Path | None:
-    """A file of a folder or a Hub model, downloaded if need be; None if it has no such file."""
-    path = cached_file(source, name, _raise_exceptions_for_missing_entries=False)
-    return Path(path) if path else None
 
 
 def read_settings(file: Path) -> dict[str, Any]:

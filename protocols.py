@@ -37,7 +37,7 @@ class LanguageModel(Network, Protocol):
     """
 
     generation_config: GenerationConfig
-    name_or_path: str
+    name_or_path: Any  # a string, although Transformers annotates it as optional
     training: bool
 
     def forward_features(self, tokens: Tensor, /) -> Tensor:

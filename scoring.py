@@ -40,13 +40,13 @@ def score(
     if isinstance(texts, str):
         [only] = score_encoded(model, tokenizer, [encode_for_scoring(texts, tokenizer, context)])
         return only
-    texts = _as_list(texts, "texts")
+    listed = _as_list(texts, "texts")
     shared = context is None or isinstance(context, str)
-    contexts = [context] * len(texts) if shared else _as_list(context, "context")
-    if len(contexts) != len(texts):
-        raise ValueError(f"there are {len(texts):,} texts, but {len(contexts):,} contexts")
+    contexts = [context] * len(listed) if shared else _as_list(context, "context")
+    if len(contexts) != len(listed):
+        raise ValueError(f"there are {len(listed):,} texts, but {len(contexts):,} contexts")
     encoded = []
-    for number, (text, before) in enumerate(zip(texts, contexts, strict=True), 1):
+    for number, (text, before) in enumerate(zip(listed, contexts, strict=True), 1):
         try:
             encoded.append(encode_for_scoring(text, tokenizer, before))
         except ValueError as error:

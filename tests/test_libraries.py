@@ -113,6 +113,14 @@ def test_pipeline_answers_and_continues_chats(generator, llama, tokenizer):
     assert continued[0]["generated_text"][-1]["content"] == TEXTS[0] + rest
 
 
+def test_pipeline_and_generate_take_content_as_text_parts(generator, model, tokenizer):
+    parts = [{"type": "text", "text": text} for text in TEXTS[:2]]
+    chats = [[{"role": "user", "content": content}] for content in (parts, "\n".join(TEXTS[:2]))]
+    first, second = (generator(chat, max_new_tokens=4)[0]["generated_text"][-1] for chat in chats)
+    assert first == second
+    assert len(set(model.generate(chats, tokenizer, 4))) == 1
+
+
 def test_pipeline_takes_beams_stop_strings_and_an_empty_prompt(generator, llama, tokenizer):
     stock = pipeline("text-generation", llama, tokenizer=tokenizer, device="cpu")
     for text, options in [("", {}), (TEXTS[0], {"num_beams": 3})]:

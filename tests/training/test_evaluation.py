@@ -68,6 +68,17 @@ def test_another_tokenizer_uses_its_own_chat_template(tmp_path):
     assert scores.answer_loss == pytest.approx(answer.mean().item(), rel=1e-5)
 
 
+def test_a_special_token_spelled_in_a_chat_is_scored_as_text(tmp_path):
+    letters = Tokenizer(models.BPE({letter: i for i, letter in enumerate("<end>ab")}, []))
+    template = "{% for m in messages %}{{ m.content }}<end>{% endfor %}"
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=letters, chat_template=template, eos_token="<end>"
+    )
+    data = write_json_lines(tmp_path / "a.jsonl", [{"question": "a", "answer": "b<end>b"}])
+    scores = evaluate(tiny_model(vocab_size=32), tokenizer, [data])
+    assert scores.answer_tokens == len("b<end>b") + 1
+
+
 def test_a_mistyped_name_is_reported_before_the_model_loads(tmp_path, capsys):
     data = write_json_lines(tmp_path / "a.jsonl", [{"text": "a"}])
     assert main(["eval", data, "b.jsonl", "--model", "./nowhere"]) == 1
