@@ -1,6 +1,7 @@
 """`sai.load` from the Hub, from its cache, and from Llama folders."""
 
 import json
+import shutil
 import threading
 
 import hub_stand_in
@@ -75,8 +76,10 @@ def test_a_revision_is_an_argument_or_follows_the_id(requests, folders):
 
 
 @pytest.mark.parametrize("trouble", ["hangs up", "is silent", "is down"])
-def test_a_cached_model_loads_after_one_failed_request(requests, monkeypatch, trouble):
+def test_a_cached_model_loads_after_one_failed_request(requests, monkeypatch, tmp_path, trouble):
     sai.load("lan/model@v1", "cpu")
+    for markers in tmp_path.glob("cache/*/.no_exist"):  # another program's download has none
+        shutil.rmtree(markers)
     requests.clear()
     test_is_over = threading.Event()
 
