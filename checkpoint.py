@@ -67,7 +67,12 @@ class StrictCheckpoint(StagedSaving):
 
     @classmethod
     def _load_pretrained_model(
-        cls, model: Any, state_dict: Any, checkpoint_files: Any, *args: Any, **kwargs: Any
+        cls,
+        model: "PreTrainedModel",
+        state_dict: Any,
+        checkpoint_files: Any,
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
         for file in checkpoint_files or ():  # an index or config.json can name any file
             if not str(file).endswith(".safetensors"):
@@ -76,7 +81,9 @@ class StrictCheckpoint(StagedSaving):
         return load(model, state_dict, checkpoint_files, *args, **kwargs)
 
     @classmethod
-    def _finalize_model_loading(cls, model: Any, load_config: Any, loading_info: Any) -> Any:
+    def _finalize_model_loading(
+        cls, model: "PreTrainedModel", load_config: Any, loading_info: Any
+    ) -> Any:
         """This is where Transformers fills the gaps with random numbers, and only warns."""
         model._adjust_missing_and_unexpected_keys(loading_info)
         faults = _faults(model, loading_info, load_config.ignore_mismatched_sizes)

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from torch import nn
+
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def check_adapters(model: Any, wrapper: object = None) -> None:
+def check_adapters(model: nn.Module, wrapper: object = None) -> None:
     """`wrapper` is the PEFT model around `model`; during its own `generate` we can find it."""
     # PEFT hooks these arguments onto its layers for one call, and leaves them there on an error.
     by_row = [
@@ -44,7 +46,7 @@ class _CheckedMethod:
     def __init__(self, method: Callable[..., Any]) -> None:
         self.method = method
 
-    def __get__(self, model: object, owner: type | None = None) -> Callable[..., Any]:
+    def __get__(self, model: nn.Module | None, owner: type | None = None) -> Callable[..., Any]:
         if model is None:
             return self.method
         caller = sys._getframe(1)

@@ -30,7 +30,7 @@ class SAIGenerationMixin:
 
     generation_config: GenerationConfig
 
-    def generate(self, /, *arguments: Any, **options: Any) -> Any:
+    def generate(self: Any, /, *arguments: Any, **options: Any) -> Any:
         """Text to text, or token ids to token ids: the first argument decides.
 
         generate("câu hỏi", tokenizer, max_new_tokens=200, beam_size=5, ...) -> str

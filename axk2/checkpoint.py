@@ -53,7 +53,12 @@ class AXK2PreTrainedModel(StrictCheckpoint, PreTrainedModel):
 
     @classmethod
     def _load_pretrained_model(
-        cls, model: Any, state_dict: Any, checkpoint_files: Any, *args: Any, **kwargs: Any
+        cls,
+        model: PreTrainedModel,
+        state_dict: Any,
+        checkpoint_files: Any,
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
         """Transformers stacks the experts in order, whatever their numbers, so we check those."""
         loaded = super()._load_pretrained_model(
@@ -73,7 +78,9 @@ class AXK2PreTrainedModel(StrictCheckpoint, PreTrainedModel):
         return loaded
 
     @classmethod
-    def _finalize_model_loading(cls, model: Any, load_config: Any, loading_info: Any) -> Any:
+    def _finalize_model_loading(
+        cls, model: PreTrainedModel, load_config: Any, loading_info: Any
+    ) -> Any:
         for name in loading_info.conversion_errors:
             raise ValueError(
                 f"the weights of {load_config.pretrained_model_name_or_path} do not stack into "
