@@ -15,6 +15,10 @@ FAQ_FILE = "faq.json"
 FORMAT = 1
 SUGGESTING = "Có phải bạn muốn hỏi:"
 FALLBACK = "Xin lỗi, mình chưa có thông tin để trả lời câu hỏi này."
+EVIDENCE = (  # see `faq_matcher.Matcher.shortlist`
+    *("network", "experienced_network", "experience", "cosine", "recall", "precision", "shared"),
+    *("same_kind", "other_kind", "other_subject", "near_miss"),
+)
 
 Lexicon = dict[str, dict[str, str]]
 
@@ -38,6 +42,10 @@ class FAQ:
         check_threshold(self.threshold)
         if not isinstance(self.fallback, str) or not self.fallback.strip():
             raise ValueError("the fallback must be some text")
+        if not self.rows:
+            raise ValueError("an FAQ needs at least one row")
+        for name in (*EVIDENCE, "none"):
+            check_range(f"{name} in the weights", self.weights.get(name), Real, -100, 100)
         for number, row in enumerate(self.rows, 1):
             texts = (*row.questions, row.answer)
             if not row.questions or not all(isinstance(text, str) and text for text in texts):

@@ -19,7 +19,7 @@ _HOOKS = ("stopping_criteria", "prefix_allowed_tokens_fn", "tokenizer")
 
 
 class FAQGeneration:
-    """For `SAIForFAQ`, in place of the three methods through which `SAIGenerationMixin` searches."""
+    """For `SAIForFAQ`, in place of the three methods by which `SAIGenerationMixin` searches."""
 
     def _generate_text(
         self: Any,

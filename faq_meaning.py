@@ -42,9 +42,8 @@ class Reader:
         self.topics = self.synonyms | _by_words(faq.lexicon["topics"])
         asked = [_first_words(text) for row in faq.rows for text in row.questions]
         told = [_first_words(row.answer) for row in faq.rows]
-        fillers = {" ".join(phrase) for phrase, name in self.synonyms.items() if not name}
         texts = [*asked, *asked, *told]  # a question's words are the likelier ones in a question
-        self._speller = Speller(texts, self.topics, fillers, faq.lexicon["abbreviations"])
+        self._speller = Speller(texts, self.topics, faq.lexicon["abbreviations"])
         self._has_accents = has_accents([word for words in asked for word in words], 0.3)
 
     def read(self, text: str) -> Meaning:

@@ -3,18 +3,19 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
 from .tokenization_text import normalize
 
 LONGEST_WORD = 24
+FILLER_COUNT = 3  # customers use a filler about as often as a word that the FAQ has this often
 
 _WORD = re.compile(rf"[^\W_]{{1,{LONGEST_WORD}}}")
 _HELD_KEY = re.compile(r"([^\W\d])\1{2,}")  # as in "khônggg"
 _SYLLABLE = re.compile(
-    r"(ngh?|[cgknpt]h|tr|gi|qu|[bcdghklmnprstvx])?"
+    r"((ngh|gh|k)(?=[eiy])|(ng|c)(?![eiy])|[cknpt]h|tr|gi|qu|[bdghlmnprstvx])?"
     r"(uye|uya|uyu|ieu|yeu|uo[iu]|oa[ioy]|oeo|uay|a[iouy]|e[ou]|i[aeu]|o[aeio]|u[aeiouy]|ye|[aeiouy])"
     r"(ch|ng|nh|[cmnpt])?"
 )
@@ -60,20 +61,24 @@ class Speller:
     def __init__(
         self,
         texts: Sequence[Sequence[str]],
-        phrases: Iterable[Sequence[str]],
-        fillers: Container[str],
+        phrases: Mapping[tuple[str, ...], str],  # the lexicon's, with "" for a filler
         abbreviations: Mapping[str, str],
     ) -> None:
-        known = [*texts, *phrases]
-        self._counts = Counter(word for words in known for word in words)
-        self._pairs = Counter(pair for words in known for pair in pairwise(words))
+        fillers = [phrase for phrase, name in phrases.items() if not name]
+        self._fillers = {phrase[0] for phrase in fillers if len(phrase) == 1}
+        self._in_fillers = {word for phrase in fillers for word in phrase}
+        # A word that only the lexicon has is known, but it is the least likely reading.
+        self._counts = Counter(dict.fromkeys((word for phrase in phrases for word in phrase), 0))
+        self._counts.update(word for words in texts for word in words)
+        self._counts.update(dict.fromkeys(sorted(self._fillers), FILLER_COUNT))
+        self._pairs = Counter(pair for words in (*texts, *phrases) for pair in pairwise(words))
         self._spellings: dict[str, list[str]] = defaultdict(list)
         self._by_deletion: dict[str, list[str]] = defaultdict(list)
         for word in self._counts:
             self._spellings[bare(word)].append(word)
             for shorter in _deletions(bare(word)):
                 self._by_deletion[shorter].append(word)
-        self._abbreviations = self._initials(texts, fillers) | {
+        self._abbreviations = self._initials(texts) | {
             short: full.split()
             for short, full in abbreviations.items()
             if not (short in self._counts and _is_syllable(short))
@@ -88,9 +93,11 @@ class Speller:
 
     def _readings(self, word: str, accented: bool) -> list[str]:
         """The word itself, and then the known words for which it may have been typed."""
+        if accented and word in self._counts:
+            return [word]
         known = self._spellings.get(bare(word), [])
         if known or _is_syllable(word) or not word.isalpha():
-            return [word, *(w for w in known if not accented and _accents(word) < _accents(w))]
+            return [word, *(other for other in known if _accents(word) < _accents(other))]
         # No Vietnamese word is spelt so, which makes it a slip or a foreign word.
         near = (self._by_deletion.get(shorter, []) for shorter in _deletions(bare(word)))
         return [word, *dict.fromkeys(other for group in near for other in group)]
@@ -101,23 +108,24 @@ class Speller:
         if len(readings) == 1:
             return typed
 
-        def likelihood(word: str) -> tuple[int, bool, int, int]:
-            left = sum(self._pairs[other, word] for other in before)
-            right = sum(self._pairs[word, other] for other in after)
-            # With no neighbour to go by, an accented word stands, and so does a short foreign one.
-            stands = typed != bare(typed) if _is_syllable(typed) else len(typed) < 5
-            return (
-                bool(left) + bool(right),
-                word == typed and stands,
-                left + right,
-                self._counts[word],
-            )
+        # With no neighbour to go by, an accented word stands, and so does a short foreign one.
+        stands = typed != bare(typed) if _is_syllable(typed) else len(typed) < 5
+        merits = {}
+        for word in readings:
+            left = sum(self._pairs.get((other, word), 0) for other in before)
+            right = sum(self._pairs.get((word, other), 0) for other in after)
+            neighbours = bool(left) + bool(right)
+            merits[word] = neighbours, stands and word == typed, left + right, self._counts[word]
+        best = max(merits, key=merits.__getitem__)
+        # If the FAQ has both "giá dứa" and "giá dừa", then "gia dua" must stay in doubt.
+        rivals = [
+            word
+            for word, (neighbours, _, _, count) in merits.items()
+            if neighbours == merits[best][0] > 0 and count and word not in self._in_fillers
+        ]
+        return typed if best in rivals and len(rivals) > 1 else best
 
-        return max(readings, key=likelihood)
-
-    def _initials(
-        self, texts: Iterable[Sequence[str]], fillers: Container[str]
-    ) -> dict[str, list[str]]:
+    def _initials(self, texts: Iterable[Sequence[str]]) -> dict[str, list[str]]:
         """The FAQ's commonest phrase for each run of initials that is not itself a word."""
         phrases = Counter(
             tuple(words[start : start + size])
@@ -132,8 +140,7 @@ class Speller:
             if (
                 short.isalpha()
                 and not is_word
-                and phrase[0] not in fillers
-                and phrase[-1] not in fillers
+                and self._fillers.isdisjoint([phrase[0], phrase[-1]])
             ):
                 initials.setdefault(short, list(phrase))
                 initials.setdefault(bare(short), list(phrase))

@@ -64,7 +64,7 @@ class SAIForFAQ(FAQGeneration, SAIForCausalLM):
         check_threshold(threshold)
         for question, (meaning, similarity) in zip(questions, self.read(questions), strict=True):
             ranking = self.matcher.rank(question, meaning, similarity)
-            tokens = len(self._ids(meaning.words))
+            tokens = len(self.encode(meaning.words))
             yield make_reply(ranking, threshold, self.faq.fallback, self.own_tokenizer, tokens)
 
     def read(self, questions: Sequence[str]) -> Iterator[tuple[Meaning, np.ndarray]]:
@@ -82,13 +82,13 @@ class SAIForFAQ(FAQGeneration, SAIForCausalLM):
 
     def mean_states(self, texts: Sequence[list[str]]) -> Tensor:
         """The mean of each text's last hidden states, [texts, d_model]."""
-        rows = [torch.tensor([BOS, *self._ids(words)]) for words in texts]
+        rows = [torch.tensor([BOS, *self.encode(words)]) for words in texts]
         ids = pad_sequence(rows, batch_first=True, padding_value=BOS).to(self.device)
         hidden = super().forward_features(ids).float()  # no word sees the padding on its right
         is_word = (ids != BOS)[..., None]
         return (hidden * is_word).sum(dim=1) / is_word.sum(dim=1).clamp(min=1)
 
-    def _ids(self, words: list[str]) -> list[int]:
+    def encode(self, words: list[str]) -> list[int]:
         most = min(MOST_TOKENS, self.config.max_seq_len - 1)
         return self.own_tokenizer.encode_text(" ".join(words))[:most]
 

@@ -52,12 +52,14 @@ def teach(
     )
     faq, confusions = taught.bot.faq, taught.confusions
     questions = sum(len(row.questions) for row in faq.rows)
+    right = questions - len(confusions)
     lines = [
         f"Taught {questions:,} questions and {len(faq.rows):,} answers. "
         f"The threshold is {faq.threshold:.2f}.",
-        f"Asked without accents and among polite words, the bot confuses {len(confusions):,}.",
+        f"Asked without accents and among polite words, {right:,} get their answer.",
         *(
-            f'  {each.where}: "{each.question}" with "{each.other}"'
+            f'  {each.where}: "{each.question}" '
+            + (f'is confused with "{each.other}"' if each.other else "is not recognised")
             for each in confusions[:CONFUSIONS_SHOWN]
         ),
     ]

@@ -16,7 +16,7 @@ from ..modeling_faq import SAIFAQConfig, SAIForFAQ
 from ..search_options import check_range
 from ..training.sources import check_outside
 from .calibration import WEIGHTS, Confusion, choose_threshold, find_confusions
-from .lexicon import read_lexicon
+from .lexicon import keep_rows_apart, read_lexicon
 from .rows import Data, distinct_exchanges, group_rows, locations_of, read_exchanges
 from .tuning import default_steps, tune
 
@@ -62,15 +62,15 @@ def teach_rows(
     threshold: float | None = None,
     steps: int | None = None,
     device: str | None = None,
-    seed: int = 0,
 ) -> SAIForFAQ:
     """A bot in memory. By default it starts from the starter, and chooses its own threshold."""
     if steps is None:
         steps = default_steps(sum(len(row.questions) for row in rows))
     check_range("steps", steps, Integral, 0, 1_000_000)
     faq = FAQ(tuple(rows), fallback, 1 if threshold is None else threshold, read_lexicon(), WEIGHTS)
+    faq = replace(faq, lexicon=keep_rows_apart(faq))
     bot = _untuned_bot(faq, model, device)
-    tune(bot, steps, seed)
+    tune(bot, steps)
     if threshold is None:
         bot.matcher.faq = replace(faq, threshold=choose_threshold(bot))
     return bot

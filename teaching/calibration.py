@@ -1,39 +1,57 @@
 """After tuning: choosing the threshold, and finding the rows that the bot confuses."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from ..faq_spelling import strip_accents
 from ..modeling_faq import SAIForFAQ
 from .rows import Exchange
 
+# benchmarks/teach_weights.py fits these.
 WEIGHTS = {
-    "network": 3.0,
-    "experienced_network": 2.3,
-    "experience": -0.4,
-    "cosine": 4.4,
-    "recall": 2.8,
-    "precision": 1.1,
-    "shared": 2.1,
-    "same_kind": 0.9,
-    "other_kind": -0.6,
-    "other_subject": -3.8,
-    "near_miss": -6.0,
+    "network": 5.1,
+    "experienced_network": 1.2,
+    "experience": -0.2,
+    "cosine": 3.5,
+    "recall": 2.6,
+    "precision": 0.8,
+    "shared": 2.4,
+    "same_kind": 0.7,
+    "other_kind": -0.7,
+    "other_subject": -3.7,
+    "near_miss": -7.2,
     "none": 4.1,
 }
-LEAST_THRESHOLD = 0.6
+LEAST_THRESHOLD, MOST_THRESHOLD = 0.6, 0.85
+HIDDEN_ROWS = 200
+HIDDEN_ROWS_DECLINED = 0.9
+RIVAL = 0.05  # the confidence from which another row counts as a rival
 
 
 @dataclass(frozen=True)
 class Confusion:
     where: str
     question: str
-    other: str  # a wording of the row for which the bot takes the question
-    confidence: float  # in the right row
+    other: str | None  # a wording of the row that the bot takes it for; None if it is only unsure
 
 
 def choose_threshold(bot: SAIForFAQ) -> float:
-    return LEAST_THRESHOLD
+    """Ask for rows while they are hidden: how sure is the bot of answers that must be wrong?
+
+    The more alike an FAQ's rows are, the surer it is, and the higher the threshold has to be.
+    """
+    rows = bot.faq.rows
+    hidden = range(0, len(rows), math.ceil(len(rows) / HIDDEN_ROWS))
+    questions = [rows[row].questions[0] for row in hidden]
+    confidences = []
+    for row, (meaning, similarity) in zip(hidden, bot.read(questions), strict=True):
+        others = [match for match in bot.matcher.shortlist(meaning, similarity) if match.row != row]
+        confidences.append(bot.matcher.confidences(others).max(initial=0))
+    needed = np.quantile(confidences, HIDDEN_ROWS_DECLINED)
+    return round(float(np.clip(needed, LEAST_THRESHOLD, MOST_THRESHOLD)), 2)
 
 
 def find_confusions(bot: SAIForFAQ, exchanges: Sequence[Exchange]) -> list[Confusion]:
@@ -41,11 +59,11 @@ def find_confusions(bot: SAIForFAQ, exchanges: Sequence[Exchange]) -> list[Confu
     asked = [f"cho minh hoi {strip_accents(each.question)} a" for each in exchanges]
     confusions = []
     for each, reply in zip(exchanges, bot.replies(asked), strict=True):
-        if reply.kind == "answer" and reply.text == each.answer:
-            continue
-        own = [found for found in reply.candidates if found.answer == each.answer]
-        others = [found for found in reply.candidates if found.answer != each.answer]
-        if others:
-            confidence = own[0].confidence if own else 0.0
-            confusions.append(Confusion(each.where, each.question, others[0].question, confidence))
+        if (reply.kind, reply.text) != ("answer", each.answer):
+            rivals = (
+                found.question
+                for found in reply.candidates
+                if found.answer != each.answer and found.confidence >= RIVAL
+            )
+            confusions.append(Confusion(each.where, each.question, next(rivals, None)))
     return confusions

@@ -18,7 +18,7 @@ VECTOR_RATE = 2e-3
 SCALE = 12  # from a cosine to a logit
 NONE_COSINE = 0.3  # a question that is no closer to any row belongs to none
 NONE_SHARE = 0.1
-BATCHES_SORTED_AT_ONCE = 4
+BATCHES_SORTED_AT_ONCE = 8
 
 Batch = list[tuple[list[str], int]]  # each text with its row; one past the last row means none
 
@@ -27,7 +27,7 @@ def default_steps(wordings: int) -> int:
     return min(max(FEWEST_STEPS, VARIANTS_PER_WORDING * wordings // BATCH), MOST_STEPS)
 
 
-def tune(bot: SAIForFAQ, steps: int, seed: int) -> None:
+def tune(bot: SAIForFAQ, steps: int) -> None:
     _start_from_wordings(bot)
     # Frozen embeddings keep the FAQ's words beside the similar ones that it does not use.
     weights = [*bot.blocks.parameters(), *bot.norm.parameters()]
@@ -42,7 +42,7 @@ def tune(bot: SAIForFAQ, steps: int, seed: int) -> None:
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / 10, 1 - step / max(steps, 1))
     )
-    batches = _batches(bot, Random(seed))
+    batches = _batches(bot, Random(0))
     with torch.enable_grad():
         for _ in tqdm(range(steps), "teaching", unit=" steps", leave=False, disable=None):
             texts, rows = zip(*next(batches), strict=True)
@@ -55,7 +55,7 @@ def tune(bot: SAIForFAQ, steps: int, seed: int) -> None:
 
 @torch.no_grad()
 def _start_from_wordings(bot: SAIForFAQ) -> None:
-    """Each answer's vector starts as the mean of its wordings, as the untuned network reads them."""
+    """Start each answer's vector at the mean of its wordings, as the network reads them now."""
     wordings = bot.matcher.wordings
     variants = Variants(bot.matcher, bot.own_tokenizer, Random(0))
     texts = [each.words for row in wordings for each in row]
@@ -78,7 +78,7 @@ def _batches(bot: SAIForFAQ, random: Random) -> Iterator[Batch]:
             if random.random() < NONE_SHARE:
                 waiting.append((variants.of_nothing(), none))
             if len(waiting) >= BATCH * BATCHES_SORTED_AT_ONCE:
-                waiting.sort(key=lambda example: len(example[0]))
+                waiting.sort(key=lambda example: len(bot.encode(example[0])))
                 for number in random.sample(range(BATCHES_SORTED_AT_ONCE), BATCHES_SORTED_AT_ONCE):
                     yield waiting[number * BATCH : (number + 1) * BATCH]
                 waiting = []

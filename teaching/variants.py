@@ -5,76 +5,74 @@ from random import Random
 
 from ..faq_matcher import Matcher
 from ..faq_meaning import Phrase, split_phrases
-from ..faq_spelling import bare
 from ..tokenization_sai import SAITokenizer
 
 LONGEST_VARIANT = 24  # words
-P = dict(answer=0.5, drop=0.2, swap=0.3, rotate=0.3, noise=3, stranger=0.3, bare=0.0, near=0.0)
+MOST_INSERTIONS = 3
+# The chances of each change to a wording, to one of its phrases, and to an insertion.
+MIX_WITH_ANSWER, ROTATE = 0.5, 0.3
+REWORD, DROP = 0.3, 0.2
+FILLER = 0.7
 
 
 class Variants:
     def __init__(self, matcher: Matcher, tokenizer: SAITokenizer, random: Random) -> None:
-        self.matcher, self.random = matcher, random
-        reader = matcher.reader
+        self.random, self.reader = random, matcher.reader
         self.wordings = [[each.words for each in row] for row in matcher.wordings]
-        self.fillers = [phrase for phrase, term in reader.synonyms.items() if not term]
+        self.answers = [each.words for each in matcher.answers]
+        self.fillers = [phrase for phrase, name in self.reader.synonyms.items() if not name]
         self.groups: dict[str, list[Phrase]] = defaultdict(list)
-        for table in (reader.synonyms, reader.topics):
-            for phrase, terms in table.items():
-                for term in terms.split():
-                    self.groups[term].append(phrase)
-        pieces = (piece[1:] for piece in sorted(tokenizer.get_vocab()) if piece[0] == "▁")
-        self.strangers = [piece for piece in pieces if piece.isalpha()] or ["x"]
+        for table in (self.reader.synonyms, self.reader.topics):
+            for phrase, names in table.items():
+                for name in names.split():
+                    self.groups[name].append(phrase)
+        starts = (piece[1:] for piece in sorted(tokenizer.get_vocab()) if piece.startswith("▁"))
+        self.vocabulary = [word for word in starts if word.isalpha()] or ["x"]
 
     def of_row(self, row: int) -> list[str]:
         """A wording, mixed with a part of the answer, reworded, thinned out and padded."""
         random = self.random
-        words, answer = random.choice(self.wordings[row]), self.matcher.answers[row].words
-        if len(answer) > 2 and random.random() < P["answer"]:
-            parts = [self._stretch(words, 0, 5), self._stretch(answer, 2, 6)]
-            random.shuffle(parts)
-            words = parts[0] + parts[1]
-        phrases = [self._reword(each) for each in split_phrases(words, self.matcher.reader.topics)]
-        phrases = [phrase for phrase in phrases if random.random() > P["drop"]] or phrases
-        if random.random() < P["rotate"]:
+        words, answer = random.choice(self.wordings[row]), self.answers[row]
+        if len(answer) > 2 and random.random() < MIX_WITH_ANSWER:
+            first, second = random.sample([self._part(words, 0, 5), self._part(answer, 2, 6)], 2)
+            words = first + second
+        phrases = [self._reword(phrase) for phrase in split_phrases(words, self.reader.topics)]
+        phrases = [phrase for phrase in phrases if random.random() > DROP] or phrases
+        if random.random() < ROTATE:
             cut = random.randint(0, len(phrases))
             phrases = phrases[cut:] + phrases[:cut]
         return self._pad(phrases)
 
     def of_nothing(self) -> list[str]:
-        """A question that no row answers: one of the FAQ's, about something else."""
-        random, synonyms = self.random, self.matcher.reader.synonyms
-        words = random.choice(random.choice(self.wordings))
+        """A question that no row answers: the fillers and question words of one, and any others."""
+        synonyms = self.reader.synonyms
         phrases = [
-            phrase
-            if synonyms.get(phrase, "x")[:1] in ("", "?") or random.random() < P["near"]
-            else (random.choice(self.strangers),)
-            for phrase in split_phrases(words, synonyms)
+            phrase if synonyms.get(phrase, phrase[0])[:1] in ("", "?") else self._any_word()
+            for phrase in split_phrases(self._any_wording(), synonyms)
         ]
-        return self._pad([*phrases, (random.choice(self.strangers),)])
+        return self._pad([*phrases, self._any_word()])
 
-    def _stretch(self, words: list[str], shortest: int, longest: int) -> list[str]:
+    def _part(self, words: list[str], shortest: int, longest: int) -> list[str]:
         start = self.random.randrange(len(words) or 1)
         return words[start : start + self.random.randint(shortest, longest)]
 
     def _reword(self, phrase: Phrase) -> Phrase:
-        terms = self.matcher.reader.topics.get(phrase, "").split()
-        if terms and self.random.random() < P["swap"]:
-            return self.random.choice(self.groups[self.random.choice(terms)])
+        names = self.reader.topics.get(phrase, "").split()
+        if names and self.random.random() < REWORD:
+            return self.random.choice(self.groups[self.random.choice(names)])
         return phrase
 
     def _pad(self, phrases: list[Phrase]) -> list[str]:
+        """Insert fillers, and now and then a word from another row or from nowhere."""
         random = self.random
-        for _ in range(random.randint(0, P["noise"])):
-            stray = random.random() < P["stranger"]
-            other = (
-                random.choice(random.choice(self.wordings))
-                if random.random() < 0.5
-                else self.strangers
-            )
-            noise = (
-                (random.choice(other or self.strangers),) if stray else random.choice(self.fillers)
-            )
-            phrases.insert(random.randint(0, len(phrases)), noise)
-        words = [word for phrase in phrases for word in phrase][:LONGEST_VARIANT]
-        return [bare(word) if random.random() < P["bare"] else word for word in words]
+        for _ in range(random.randint(0, MOST_INSERTIONS)):
+            stray = random.choice([self._any_word(), tuple(self._part(self._any_wording(), 1, 1))])
+            inserted = random.choice(self.fillers) if random.random() < FILLER else stray
+            phrases.insert(random.randint(0, len(phrases)), inserted)
+        return [word for phrase in phrases for word in phrase][:LONGEST_VARIANT]
+
+    def _any_wording(self) -> list[str]:
+        return self.random.choice(self.random.choice(self.wordings))
+
+    def _any_word(self) -> Phrase:
+        return (self.random.choice(self.vocabulary),)
