@@ -86,9 +86,12 @@ def finetune(
     model: Model = None,
     lora: Annotated[bool, Option("--lora", help="Train small adapters, then merge them.")] = False,
     max_steps: Annotated[
-        int | None, Option(min=1, help="Steps to train. Default: 3 epochs, and at least 60 steps.")
+        int | None,
+        Option(min=1, help="Steps to train. Default: 3 epochs, or 60 to 80 if that is more."),
     ] = None,
-    learning_rate: Annotated[float | None, Option(help="Default: 0.002; 0.003 with LoRA.")] = None,
+    learning_rate: Annotated[
+        float | None, Option(help="Default: 0.002; 0.008 for a few chats; 0.003 with LoRA.")
+    ] = None,
     held_out: Annotated[
         int, Option(min=0, help="Validate on up to this many examples of each DATA.")
     ] = 0,

@@ -19,7 +19,7 @@ from ..files.output import new_folder
 from ..tokenization_sai import SAITokenizer
 from .encoding import decode_document, encode_example
 from .encoding_pool import encode_in_parallel
-from .sources import Example, find_files, read_examples
+from .sources import DATA_FILES, FORMAT_1_FILES, Example, find_files, read_examples
 from .text_rules import FORMAT_1, PLAIN, TextRules
 
 CORPUS_FORMAT = 1
@@ -63,9 +63,9 @@ class Corpus:
         columns: Columns = USUAL_COLUMNS,
     ) -> "Corpus":
         """Tokenise `location`, unless `cache` already holds it."""
-        files = [
-            (f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in find_files(location)
-        ]
+        kinds = FORMAT_1_FILES if rules == FORMAT_1 else DATA_FILES
+        found = find_files(location, kinds)
+        files = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in found]
         key = [CORPUS_FORMAT, tokenizer_digest(tokenizer), files or location, held_out]
         if (rules, columns) != (FORMAT_1, USUAL_COLUMNS):  # Such a run knew neither setting.
             key += [rules.name, columns]
@@ -76,7 +76,8 @@ class Corpus:
                 shutil.rmtree(killed_runs_draft)
             if not folder.exists():
                 with new_folder(folder) as draft:
-                    _write(draft, read_examples(location, columns), tokenizer, rules, held_out)
+                    examples = read_examples(location, columns, kinds=kinds)
+                    _write(draft, examples, tokenizer, rules, held_out)
                     if held_out and rules != FORMAT_1:
                         _hold_out_the_end(draft, tokenizer)
         return cls(folder)

@@ -1,6 +1,5 @@
 """Fine-tuning with no recipe: one stage, whose settings follow from the data's size."""
 
-import math
 import shlex
 import shutil
 import textwrap
@@ -8,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from .. import STARTER
 from ..checkpoint import MODEL_FILE, read_settings
@@ -16,7 +14,8 @@ from ..files.fields import USUAL_COLUMNS, Columns
 from ..files.output import new_folder
 from ..files.output_kinds import OutputKind
 from .corpus import Corpus
-from .hardware import is_first_process, process_count
+from .finetune_defaults import default_settings
+from .hardware import is_first_process
 from .models import load_for_training
 from .pipeline import run_recipe
 from .progress import say
@@ -27,12 +26,6 @@ from .sources import check_outside
 from .text_rules import KEEP_CODES
 
 STAGE = "finetune"
-EPOCHS = 3
-FEWEST_STEPS = 60  # A handful of examples needs many epochs.
-BATCH_TOKENS = 4096
-SHORTEST_ROW, DOCUMENT_ROW = 256, 1024
-FULL = {"optimizer": "muon", "learning_rate": 2e-3}
-LORA = {"optimizer": "adamw", "learning_rate": 3e-3, "lora_rank": 16}
 FEWEST_SAVES, MOST_STEPS_UNSAVED = 6, 100
 LARGEST_FAQ = 5000  # rows
 MISSES_SHOWN = 3
@@ -104,7 +97,7 @@ def _report_recall(location: str, recall: Recall, steps: int) -> None:
         "word (prose in lower case)"
     )
     for chat, _ in recall.missed[:MISSES_SHOWN]:
-        say(f"  not the one to: {textwrap.shorten(chat[-1]['content'], 80)}")
+        say(f"  another answer comes for: {textwrap.shorten(chat[-1]['content'], 80)}")
     if recall.missed:
         say(
             f"  To learn them by heart, train longer (--max-steps {3 * steps}), and give each "
@@ -131,17 +124,11 @@ def _plan(
         Corpus.prepare(location, tokenizer, run.tokens, options.held_out, rules, options.columns)
         for location in locations
     ]
-    stage: dict[str, Any] = {
-        "name": STAGE,
-        "mix": list(data),
-        "weight_decay": 0,
-        "decay_share": 0.8,
-        # Without this, single turns would teach only the first answer of a conversation.
-        "join_chats": 0.5,
-    }
-    stage |= (LORA if options.lora else FULL) | _sizes(
-        corpora, model.config.max_position_embeddings
-    )
+    stage = default_settings(corpora, model.config.max_position_embeddings, options.lora)
+    for begun in run.begun_stages():  # It goes on as it began, even if the defaults have changed.
+        if bool(begun["lora_rank"]) == options.lora:
+            stage = {key: begun[key] for key in stage}
+    stage |= {"name": STAGE, "mix": list(data)}
     if options.max_steps is not None:
         stage["steps"] = options.max_steps
     if options.learning_rate is not None:
@@ -156,19 +143,3 @@ def _plan(
         "run": {"device": options.device, "save_every": interval, "validate_every": interval},
     }
     return checked_recipe(table, "finetune"), corpora
-
-
-def _sizes(corpora: list[Corpus], context: int) -> dict[str, Any]:
-    """Rows just long enough for the longest chat, and a batch no larger than the data."""
-    tokens = sum(int(corpus.lengths[corpus.training].sum()) for corpus in corpora)
-    needed = SHORTEST_ROW
-    for corpus in corpora:
-        fitting = corpus.lengths[corpus.lengths <= context + 1]
-        if corpus.chats:
-            needed = max(needed, int(fitting.max(initial=0)) or context)
-        else:
-            needed = max(needed, min(DOCUMENT_ROW, int(corpus.lengths.max())))
-    row_length = min(context, math.ceil(needed / 64) * 64)
-    rows = math.ceil(min(tokens, BATCH_TOKENS) / row_length / process_count()) * process_count()
-    steps = max(FEWEST_STEPS, math.ceil(EPOCHS * tokens / (rows * row_length)))
-    return {"row_length": row_length, "batch_tokens": rows * row_length, "steps": steps}

@@ -52,14 +52,20 @@ class StageRunner:
             for callback in self._watchers(stage, rows, history):
                 trainer.add_callback(callback)
         with closing(trainer.progress):
-            trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+            try:
+                trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+            except KeyboardInterrupt:
+                if is_first_process() and (checkpoint := last_checkpoint(folder)):
+                    say(f"Stopped. The same command goes on from {checkpoint}")
+                raise
         self._save(trainer, history)
 
     def _describe_sources(self, stage: Stage, rows: Mixture, validate: bool) -> None:
         for name, source in rows.sources.items():
             corpus = self.corpora[name]
+            kind, examples = "chat" if corpus.chats else "document", len(corpus.training)
             counts = {
-                "chats" if corpus.chats else "documents": len(corpus.training),
+                kind if examples == 1 else f"{kind}s": examples,
                 "tokens": corpus.lengths[corpus.training].sum(),
                 "more tokens held out": corpus.lengths[corpus.held_out].sum(),
                 "skipped as empty": corpus.empty,

@@ -20,7 +20,7 @@ from .report import loss_curves, plot_losses
 
 CHART_SECONDS = 30  # Drawing takes a fraction of a second, so it is not done at every log entry.
 RISE = 0.05  # A validation loss that is this far above its best is no longer noise.
-PROMPT_TOKENS = 8
+PROMPT_TOKENS = 7
 SAMPLE_TEMPERATURE = 0.7
 
 
@@ -68,26 +68,28 @@ class Samples(TrainerCallback):
     def __init__(self, corpus: Corpus, tokenizer: Tokenizer, length: int) -> None:
         self.corpus, self.tokenizer, self.length = corpus, tokenizer, length
 
-    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if sample := self._write(kwargs["model"]):
+            say(f"  sample: {visible_text(sample)}".replace("\n", " / "))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         is_due = state.global_step % args.eval_steps == 0 or control.should_training_stop
-        last_entry = "loss" if args.eval_strategy == "no" else "eval_loss"
-        if is_due and last_entry in kwargs["logs"] and (sample := self._write(kwargs["model"])):
-            say(f"  sample: {sample}".replace("\n", " / "))
+        if is_due and args.eval_strategy == "no":  # With nothing held out, no validation follows.
+            self.on_evaluate(args, state, control, **kwargs)
 
     @torch.compiler.set_stance("force_eager")
     def _write(self, model: LanguageModel) -> str | None:
         corpus, tokenizer = self.corpus, self.tokenizer
-        examples = (corpus.held_out if len(corpus.held_out) else corpus.training)[:PROMPT_TOKENS]
+        examples = corpus.held_out if len(corpus.held_out) else corpus.training
         options = {"max_new_tokens": self.length, "temperature": SAMPLE_TEMPERATURE, "seed": 0}
         model.eval()  # The next training step switches it back.
         if corpus.chats:
             context = model.config.max_position_embeddings
             for chat, _ in sample_questions(corpus, examples, tokenizer, context):
-                answer = model.generate(chat, tokenizer, **options)
-                return visible_text(f"[{chat[-1]['content']}] {answer}")
+                return f"[{chat[-1]['content']}] {model.generate(chat, tokenizer, **options)}"
             return None
-        prompt = decode_document(corpus.read(examples[0], limit=PROMPT_TOKENS), tokenizer)
-        if not prompt:
-            return None
-        text = model.generate(prompt, tokenizer, continue_text=True, **options)
-        return visible_text(f"[{prompt}]{text}")
+        longest = examples[corpus.lengths[examples].argmax()]
+        words = decode_document(corpus.read(longest, limit=PROMPT_TOKENS), tokenizer).split()
+        if prompt := " ".join(words[1:-1] or words):  # The first and the last may be cut.
+            return f"[{prompt}]{model.generate(prompt, tokenizer, continue_text=True, **options)}"
+        return None

@@ -13,6 +13,9 @@ from transformers import GenerationConfig
 
 import sai
 from sai.cli import main
+from sai.faq import Row
+from sai.teaching import teach_rows
+from sai.training import finetune_defaults
 from sai.training.repeats import harmless_ngram
 
 # Each answer as it is written, and as it comes back.
@@ -63,7 +66,7 @@ def test_the_starter_gives_back_five_answers_from_a_spreadsheet(tmp_path, device
         chat.append({"role": "assistant", "content": answer})
 
 
-def test_a_short_run_resumes_from_a_checkpoint(tmp_path, command, monkeypatch, capsys):
+def test_a_short_run_resumes_from_a_checkpoint(tmp_path, command, monkeypatch):
     steps = []
 
     def interrupt(model):
@@ -74,9 +77,27 @@ def test_a_short_run_resumes_from_a_checkpoint(tmp_path, command, monkeypatch, c
     monkeypatch.setattr(sai.SAIForCausalLM, "after_optimizer_step", interrupt)
     assert main([*command, "--max-steps", "12"]) == 130
     (tmp_path / "tuned.partial" / "notes.txt").write_text("mine")
+    monkeypatch.setattr(finetune_defaults, "BY_HEART_RATE", 0.1)  # as if SAI had been upgraded
     assert main([*command, "--max-steps", "12"]) == 0
     assert len(steps) == 5 + 8
     assert [path.name for path in (tmp_path / "tuned.partial").iterdir()] == ["notes.txt"]
+
+
+def test_a_long_answer_comes_back_whole(tmp_path, command, tokenizer):
+    answer = tokenizer.decode(list(range(400, 640))).strip()
+    write_json_lines(tmp_path / "chats.jsonl", [{"question": "điều khoản?", "answer": answer}])
+    assert main([*command, "--max-steps", "30", "--learning-rate", "0.03"]) == 0
+    model, tokenizer = sai.load(tmp_path / "tuned", "cpu")
+    assert len(tokenizer.encode(answer)) > 200
+    assert model.generate("điều khoản?", tokenizer) == answer
+
+
+def test_a_taught_bot_is_refused(tmp_path, command, capsys):
+    rows = [Row(("Mấy giờ mở cửa?",), "8h00."), Row(("Ở đâu?",), "Hà Nội.")]
+    bot = teach_rows(rows, model=tmp_path / "base", steps=0, device="cpu")
+    bot.save_pretrained(tmp_path / "bot")
+    assert main([*command, "--model", str(tmp_path / "bot")]) == 1
+    assert "is a taught bot" in capsys.readouterr().err
 
 
 @given(st.lists(st.integers(0, 2), min_size=1, max_size=40))

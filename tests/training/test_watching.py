@@ -27,6 +27,7 @@ def test_the_small_recipe_shows_its_progress_on_one_file(tmp_path, monkeypatch, 
     assert (run / "loss.png").read_bytes().startswith(b"\x89PNG")
 
     checkpoint = last_checkpoint(run / "work" / "checkpoints" / "model")
+    assert f"goes on from {checkpoint}" in shown
     options = ["--model", str(checkpoint), "--continue", "--max-new-tokens", "4"]
     assert main(["generate", "hà nội", *options]) == 0
     assert capsys.readouterr().out.strip()
@@ -52,7 +53,9 @@ def test_a_rising_validation_loss_is_named_once(tmp_path, capsys):
 
 
 def test_holding_nothing_out_is_named(tmp_path, capsys):
-    arguments = write_run(tmp_path)
+    arguments = write_run(tmp_path, ("[run]", "[run]\nsample_tokens = 2"))
     write_json_lines(tmp_path / "text.jsonl", ({"text": text} for text in sentences(5)))
     assert main([*arguments, "--stage", "pretrain"]) == 0
-    assert "warning: nothing was held out" in capsys.readouterr().err
+    shown = capsys.readouterr().err
+    assert "warning: nothing was held out" in shown
+    assert shown.count("sample: [") == 1
