@@ -154,7 +154,8 @@ def _hold_out_the_end(folder: Path, tokenizer: SAITokenizer) -> None:
     facts = json.loads((folder / "corpus.json").read_text())
     (folder / "corpus.json").write_text(json.dumps(facts | {"last_held_out_key": BELOW_ALL_KEYS}))
     corpus = Corpus(folder)
-    _write_held_out(folder, (decode_document(corpus.read(i), tokenizer) for i in corpus.held_out))
+    pieces = map(corpus.read, corpus.held_out.tolist())
+    _write_held_out(folder, (decode_document(piece, tokenizer) for piece in pieces))
 
 
 def _write_held_out(folder: Path, contents: Iterable[object]) -> None:

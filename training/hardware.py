@@ -19,7 +19,7 @@ def is_first_process() -> bool:
 
 
 def leave_process_group_at_exit() -> None:
-    """Otherwise the group's threads run on while Python and PyTorch are being torn down."""
+    """PyTorch asks for this: otherwise processes end their connections in no fixed order."""
     atexit.unregister(_leave_process_group)
     atexit.register(_leave_process_group)
 

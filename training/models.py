@@ -108,7 +108,7 @@ def _recompute_elementwise_steps(model: torch.nn.Module) -> None:
 def _with_lora(model: "LoadedModel", rank: int, seed: int) -> "PeftModel":
     from peft import LoraConfig, PeftModelForCausalLM
 
-    if Path(model.name_or_path).exists():  # PEFT would write this machine's path into the adapter.
+    if Path(model.name_or_path or "").exists():  # PEFT would write this path into the adapter.
         model.name_or_path = model.config.name_or_path = ""
     set_seed(seed)
     lora = LoraConfig(
@@ -121,17 +121,15 @@ def _with_lora(model: "LoadedModel", rank: int, seed: int) -> "PeftModel":
     return PeftModelForCausalLM(model, lora)
 
 
-def save_model(
-    model: "LoadedModel | PeftModel", weights: dict[str, Tensor], folder: Path, dtype: str
-) -> int:
+def save_and_merge_adapter(model: "PeftModel", folder: Path) -> "LoadedModel":
+    model.save_pretrained(str(folder))
+    # Safetensors lets only the owner read its file.
+    shutil.copymode(folder / "adapter_config.json", folder / "adapter_model.safetensors")
+    return model.base_model.merge_and_unload()
+
+
+def save_model(model: "LoadedModel", weights: dict[str, Tensor], folder: Path, dtype: str) -> int:
     """Save a whole model that computes in fp32 however it is stored; return its size."""
-    if hasattr(model, "merge_and_unload"):
-        model.save_pretrained(folder / "adapter")
-        # Safetensors lets only the owner read its file.
-        adapter = folder / "adapter"
-        shutil.copymode(adapter / "adapter_config.json", adapter / "adapter_model.safetensors")
-        model = model.merge_and_unload()
-        weights = model.state_dict()
     tied = set(model.all_tied_weights_keys)
     parameters = dict(model.named_parameters())
     stored = {

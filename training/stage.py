@@ -14,7 +14,7 @@ from ..protocols import Tokenizer
 from .checkpoints import flush, last_checkpoint
 from .corpus import Corpus
 from .hardware import is_first_process, is_sharded, training_arguments
-from .models import prepare_for_stage, save_model
+from .models import prepare_for_stage, save_and_merge_adapter, save_model
 from .progress import say
 from .recipe import Recipe, Stage
 from .report import describe_stage, read_report, write_report
@@ -95,6 +95,9 @@ class StageRunner:
         if is_first_process():
             model = accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
             with new_folder(output) as draft:
+                if trainer.stage.lora_rank:
+                    model = save_and_merge_adapter(model, draft / "adapter")
+                    weights = model.state_dict()
                 parameters = save_model(model, weights, draft, self.recipe.store_dtype)
                 self.tokenizer.save_pretrained(draft)
                 facts = describe_stage(trainer, self.corpora)

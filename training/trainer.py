@@ -2,12 +2,18 @@
 
 import time
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
-from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers import (
+    PreTrainedModel,
+    PrinterCallback,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+)
 
 from ..protocols import Tokenizer
 from .checkpoints import SealCheckpoints
@@ -54,7 +60,8 @@ class StageTrainer(Trainer):
 
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
         dtype = torch.bfloat16 if self.args.bf16 else torch.float32
-        self.optimizer = build_optimizer(self.model if model is None else model, self.stage, dtype)
+        trained = cast(PreTrainedModel, self.model if model is None else model)
+        self.optimizer = build_optimizer(trained, self.stage, dtype)
         return self.optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
