@@ -125,7 +125,7 @@ def save_and_merge_adapter(model: "PeftModel", folder: Path) -> "LoadedModel":
     model.save_pretrained(str(folder))
     # Safetensors lets only the owner read its file.
     shutil.copymode(folder / "adapter_config.json", folder / "adapter_model.safetensors")
-    return model.base_model.merge_and_unload()
+    return model.merge_and_unload()
 
 
 def save_model(model: "LoadedModel", weights: dict[str, Tensor], folder: Path, dtype: str) -> int:
