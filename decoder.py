@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import closing
 
 import numpy as np
-import torch
 
 from .decoder_kv_buffer import KVBuffer, round_up_slots
 from .decoder_prompt_cache import PromptCache
 from .decoder_runner import choose_runner
+from .decoder_safety import inference
 from .protocols import Network
 
 # Tokens in one pass of prefill. On a CPU they must keep the cores busy and still fit the cache.
@@ -39,7 +39,6 @@ class Decoder:
         slots = max(map(len, prompts), default=0) + beams * (new_tokens - 1)
         self.buffer = self._new_buffer(len(prompts), slots)
 
-    @torch.inference_mode()
     def start(self, cache: PromptCache | None = None) -> np.ndarray:
         """Read the prompts; return the logits of each one's first new token, as a single beam.
 
@@ -55,19 +54,10 @@ class Decoder:
         last = np.array([prompt[-1:] for prompt in self.prompts])
         return self.step(last, np.zeros_like(last))
 
-    def step(
-        self, tokens: np.ndarray, parents: np.ndarray, waiting: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Make beam i of each prompt beam `parents[prompt, i]` plus `tokens[prompt, i]`.
-
-        A beam that is `waiting` takes its parent's past without the token; ignore its logits.
-        """
+    def step(self, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
+        """Make beam i of each prompt beam `parents[prompt, i]` plus `tokens[prompt, i]`."""
         self._make_room(tokens.shape[1])
-        placement = self.buffer.place_beams(parents)
-        logits = self.runner.decode_step(self.buffer, tokens, placement)
-        if waiting is not None:
-            self.buffer.visible[(*np.nonzero(waiting), placement.slots[waiting])] = False
-        return logits
+        return self.runner.decode_step(self.buffer, tokens, self.buffer.place_beams(parents))
 
     def branch(
         self, tokens: np.ndarray, pasts: np.ndarray, held: np.ndarray
@@ -80,7 +70,6 @@ class Decoder:
         placement = self.buffer.place_branches(pasts, held)
         return self.runner.decode_step(self.buffer, tokens, placement), placement.slots
 
-    @torch.inference_mode()
     def add(self, ids: Sequence[int]) -> None:
         """Read `ids` as a new last prompt, which the next step continues from its beam 0."""
         with closing(Decoder(self.model, [ids])) as reader:
@@ -91,7 +80,6 @@ class Decoder:
             self._grow(2 ** (prompts or 1).bit_length(), max(in_use, len(ids)))
         self.buffer.adopt(reader.buffer)
 
-    @torch.inference_mode()
     def keep(self, wanted: np.ndarray) -> np.ndarray:
         """Drop the prompts where `wanted` is false. Returns the old row of each one left."""
         order = np.arange(wanted.sum())
@@ -102,7 +90,7 @@ class Decoder:
     def close(self) -> None:
         self.runner.close()
 
-    @torch.inference_mode()
+    @inference
     def _new_buffer(self, prompts: int, slots: int) -> KVBuffer:
         return self.model.init_cache(prompts, round_up_slots(slots), self.runner.cache_dtype)
 
@@ -110,7 +98,6 @@ class Decoder:
         if (slots := self.buffer.visible.shape[2] + beams) > self.buffer.capacity:
             self._grow(len(self.buffer.parts[0]), slots)
 
-    @torch.inference_mode()
     def _grow(self, prompts: int, slots: int) -> None:
         old, self.buffer = self.buffer, self._new_buffer(prompts, slots * 5 // 4 + SPARE_SLOTS)
         self.buffer.adopt(old)
@@ -118,7 +105,7 @@ class Decoder:
     def _resume(self, cache: PromptCache, ids: Sequence[int]) -> None:
         # Reading the last known token again shows the changes that leave no mark on a weight's
         # version: a fused optimiser's step, or a switch of adapters.
-        known = cache.restore(self.model, ids, self.buffer)
+        known = inference(cache.restore)(self.model, ids, self.buffer)
         self._prefill([ids], max(known - 1, 0))
         if known and not cache.agrees(self.buffer, known - 1):
             self._prefill([ids], 0)

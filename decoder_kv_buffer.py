@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .decoder_safety import inference
 from .operators import operator
 
 FEWEST_SLOTS = 64
@@ -116,6 +117,7 @@ class KVBuffer:
         self._written[:prompts] = np.maximum(self._written[:prompts], slots[:, -1] + 1)
         return Placement(self.visible.sum(axis=2) - 1, slots, self.visible)
 
+    @inference
     def keep(self, order: np.ndarray) -> None:
         """Keep the prompts in `order`. Each stays in its row, or takes that of a dropped one."""
         in_use = self.visible.shape[2]
@@ -125,6 +127,7 @@ class KVBuffer:
         self.visible = self.visible[order]
         self._written[: len(order)] = self._written[order]
 
+    @inference
     def adopt(self, other: "KVBuffer") -> None:
         """Copy in `other`'s prompts after these. There must be rows and slots to spare."""
         (count, beams, in_use), (more, its_beams, used) = self.visible.shape, other.visible.shape

@@ -1,14 +1,18 @@
 """Run a network's passes on PyTorch's own operators, on any device."""
 
+import warnings
 from collections.abc import Sequence
+from weakref import WeakSet
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from .decoder_kv_buffer import KVBuffer, Placement, round_up_slots
+from .decoder_safety import inference
 from .operators import PlainDecoding
 from .protocols import Network
+
+_warned: WeakSet[Network] = WeakSet()
 
 
 class TorchRunner:
@@ -16,14 +20,14 @@ class TorchRunner:
         self.model = model
         self.cache_dtype = next(model.parameters()).dtype
 
-    @torch.inference_mode()
+    @inference
     def prefill(self, buffer: KVBuffer, tokens: np.ndarray, placement: Placement) -> None:
         ids, *places = _inputs(buffer, tokens, placement)
         window = buffer.window(*places)
         with PlainDecoding():
             self.model.prefill(ids, window)
 
-    @torch.inference_mode()
+    @inference
     def decode_step(self, buffer: KVBuffer, tokens: np.ndarray, placement: Placement) -> np.ndarray:
         return self.logits(buffer, _inputs(buffer, tokens, placement)).cpu().numpy()
 
@@ -36,6 +40,15 @@ class TorchRunner:
 
     def close(self) -> None:
         """This runner holds nothing between passes."""
+
+
+def warn_of_fallback(model: Network, error: Exception) -> None:
+    """Say, once for each model, why it does not run on the CPU kernels."""
+    if model not in _warned:
+        _warned.add(model)
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        message = f"SAI decodes with PyTorch, which is slower than its CPU kernels: {cause}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def _inputs(buffer: KVBuffer, tokens: np.ndarray, placement: Placement) -> list[Tensor]:

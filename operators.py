@@ -1,4 +1,4 @@
-"""How the network's operators get fast forms without the network knowing."""
+"""Ways to speed up the network's operators from outside, so that the network stays plain."""
 
 import math
 from collections.abc import Callable
@@ -22,7 +22,7 @@ def operator(function: Function) -> Function:
 
 
 class PlainDecoding(TorchFunctionMode):
-    """Decoding on torch's own operators: no dropout, and the quicker way round for products."""
+    """Decode on PyTorch's own operators, with no dropout and with `few_row_linear`."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -40,6 +40,7 @@ class PlainDecoding(TorchFunctionMode):
 def few_row_linear(
     x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
 ) -> torch.Tensor:
+    """`F.linear`, arranged so that a CPU's BLAS is quick with only a few rows."""
     rows = x.reshape(-1, x.shape[-1])
     if bias is not None or not x.is_cpu or not 0 < len(rows) <= FEW_ROWS:
         return F.linear(x, weight, bias)
@@ -48,7 +49,7 @@ def few_row_linear(
         slices = weight.unflatten(0, (-1, 16))  # small enough to stay in cache as it is repacked
         products = rows.expand(len(slices), -1, -1).bmm(slices.mT)
         return products.transpose(0, 1).reshape(*x.shape[:-1], -1)
-    # It repacks its right operand on every call, so the small one goes there.
+    # BLAS repacks its right operand on every call, so the small one goes there.
     slices = weight.unflatten(0, (math.gcd(len(weight), 16), -1))
     columns = slices.bmm(rows.T.expand(len(slices), -1, -1)).flatten(0, 1)
     return columns.T.contiguous().view(*x.shape[:-1], -1)
@@ -59,14 +60,17 @@ def gather_weights(model: torch.nn.Module) -> None:
 
     Decoding reads every weight at every step, and reads them up to a third faster there.
     """
-    places: dict[int, list[torch.Tensor]] = {}  # tied weights share one
+    places: dict[tuple[Any, ...], list[torch.Tensor]] = {}  # tied weights share one
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.is_cpu and tensor.numel() and type(tensor) in PLAIN_TENSORS:
-            places.setdefault(tensor.data_ptr(), []).append(tensor)
+            key = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+            places.setdefault(key, []).append(tensor)
     block = np.empty(sum(first.nbytes + ALIGNMENT for first, *_ in places.values()), np.uint8)
     for first, *others in places.values():
         block = block[-block.ctypes.data % ALIGNMENT :]
-        place, block = torch.from_numpy(block[: first.nbytes]), block[first.nbytes :]
-        first.data = place.view(first.dtype).view(first.shape).copy_(first.data)
+        place, block = block[: first.nbytes], block[first.nbytes :]
+        # NumPy copies on one thread. PyTorch's threads can hang in a forked process.
+        place[:] = first.data.contiguous().view(-1).view(torch.uint8).numpy()
+        first.data = torch.from_numpy(place).view(first.dtype).view(first.shape)
         for tied in others:
             tied.data = first.data

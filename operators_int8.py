@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from .operators import few_row_linear, gather_weights, operator
 
-ROWS_AT_ONCE = 1024  # bounds the float copy that torch's form of the product needs
+ROWS_AT_ONCE = 1024  # PyTorch multiplies by a float copy, which this keeps small
 
 
 class Int8Matrix(nn.Module):
@@ -61,11 +61,14 @@ def quantize_int8(model: nn.Module) -> None:
         for name in names:
             model.set_submodule(name, replacements[type(model.get_submodule(name))](*rounded))
     for module in model.modules():
-        if quantize_own := getattr(module, "quantize_weights", None):  # as stacked experts have
+        if quantize_own := getattr(
+            module, "quantize_weights", None
+        ):  # for weights outside those layers
             quantize_own()
     gather_weights(model.float().eval())
 
 
 def quantize_rows(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Integers, and a scale for each row. A row with a NaN gets a NaN as its scale."""
     scales = weight.abs().amax(dim=1).float().clamp(min=1e-30) / 127
     return (weight / scales[:, None]).round_().to(torch.int8), scales

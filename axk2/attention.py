@@ -51,7 +51,7 @@ class LatentAttention(nn.Module):
         cache: LayerCache | None = None,
         attentions: list[Tensor] | None = None,
     ) -> Tensor:
-        key_map, value_map = self._maps(x)
+        key_map, value_map = self._maps()
         raw = self.q_a_proj(x).type_as(x)  # under autocast, norms stay in full precision
         normed = self.q_a_layernorm(raw)
         heads = self.q_gate_proj(torch.cat([normed, raw], dim=-1)).unflatten(-1, (self.heads, -1))
@@ -76,11 +76,12 @@ class LatentAttention(nn.Module):
         parts = [new.transpose(1, 2) for new in (latent, self.indexer.new_keys(x, rotation))]
         return [part[:, 0] for part in (cache.append(*parts) if cache else parts)]
 
-    def _maps(self, like: Tensor) -> tuple[Tensor, ...]:
+    def _maps(self) -> tuple[Tensor, ...]:
         """From a latent to each head's key, and to its value: [heads, width, rank] each."""
         if type(self.kv_b_proj) is nn.Linear:
             weight: Tensor = self.kv_b_proj.weight
         else:  # With an adapter or in int8, only the module knows its matrix.
+            like = self.kv_a_layernorm.weight
             identity = torch.eye(self.rank, dtype=like.dtype, device=like.device)
             weight = self.kv_b_proj(identity).T.contiguous()
         return weight.unflatten(0, (self.heads, -1)).split([self.nope_dim, self.value_dim], dim=1)

@@ -4,8 +4,10 @@ import numpy as np
 from numpy import float32
 from numpy import ndarray as Array
 
-from ..cpu_kernels import mix, multiply, share, softmax, visible_end
-from ..cpu_native import kernel
+from ..cpu_attention import softmax, visible_end
+from ..cpu_compile import kernel
+from ..cpu_product import mix, multiply
+from ..cpu_rows import share
 from .indexer import POSITION_BITS, UNSEEN
 
 
@@ -13,6 +15,8 @@ from .indexer import POSITION_BITS, UNSEEN
 def store_positions(task: int, tasks: int, stored: Array, slots: Array, positions: Array) -> None:
     for prompt in range(len(slots)):
         for token in range(slots.shape[1]):
+            if not 0 <= slots[prompt, token] < stored.shape[1]:
+                raise IndexError("a slot is outside the KV buffer")
             stored[prompt, slots[prompt, token]] = positions[prompt, token]
 
 
@@ -31,13 +35,14 @@ def score_keys(
     prompts, tokens, heads = weights.shape
     block, stretch = products.shape[1] // heads, products.shape[2]
     blocks = (tokens + block - 1) // block
-    pieces = (tasks + prompts * blocks - 1) // (prompts * blocks)  # few tokens: share the slots
+    # With few tokens, the tasks divide the slots between them as well.
+    pieces = (tasks + prompts * blocks - 1) // (prompts * blocks)
     for unit in range(task, prompts * blocks * pieces, tasks):
         p, top = unit // pieces // blocks, unit // pieces % blocks * block
         bottom, end = min(top + block, tokens), 0
         for token in range(top, bottom):
             end = max(end, visible_end(visible[p, token]))
-        if end <= top_k:
+        if end <= top_k:  # every key will be chosen
             continue
         for left in range(unit % pieces * stretch, end, pieces * stretch):
             count = min(stretch, end - left)
@@ -81,7 +86,8 @@ def choose_keys(
             for slot in range(len(seen)):
                 priorities[slot] = 0 if seen[slot] else UNSEEN
         slots, count = chosen[row], np.uint64(0)
-        for slot in range(len(seen)):  # no branch to mispredict: write first, then keep or not
+        # Every slot is written and only chosen ones are counted, so no branch is mispredicted.
+        for slot in range(len(seen)):
             slots[count] = slot
             count = min(count + np.uint64(priorities[slot] >= least), np.uint64(top_k))
         slots[top_k] = count
@@ -89,7 +95,7 @@ def choose_keys(
 
 @kernel
 def prioritize(scores: Array, positions: Array, seen: Array, out: Array) -> None:
-    """As `indexer.priorities`."""
+    """The same integers as `indexer.priorities` makes."""
     for slot in range(len(out)):
         bits = np.int64(float32(scores[slot]).view(np.int32))
         ordered = -(bits & 0x7FFFFFFF) if bits < 0 else bits
@@ -99,7 +105,7 @@ def prioritize(scores: Array, positions: Array, seen: Array, out: Array) -> None
 
 @kernel
 def threshold(priorities: Array, wanted: int) -> int:
-    """A value that just `wanted` priorities reach, by bisection, since counting vectorises."""
+    """A value that exactly `wanted` priorities reach. Bisection is quick: counting vectorises."""
     low, high = UNSEEN + 1, -(UNSEEN + 1)
     while high - low > 1:
         middle, reaching = low + (high - low) // 2, 0
@@ -119,13 +125,13 @@ def attend_chosen(
     latents: Array,  # [prompts, slots, width]
     chosen: Array,
     factor: float32,
-    everything: Array,  # [top_k], all true
+    all_visible: Array,  # [top_k], all true
     gathered: Array,  # scratch: [tasks, top_k, width]
     scores: Array,  # scratch: [tasks, heads, top_k]
     out: Array,  # [prompts * tokens, heads, rank]
 ) -> None:
     rows, heads, width = query.shape
-    pieces = max(1, tasks // rows)  # few tokens: share the heads
+    pieces = max(1, tasks // rows)  # with few tokens, the tasks divide the heads as well
     for unit in range(task, rows * pieces, tasks):
         row, own = unit // pieces, share(unit % pieces, pieces, heads)
         count, prompt = chosen[row, -1], latents[row // (rows // len(latents))]
@@ -136,5 +142,5 @@ def attend_chosen(
                 target[i] = source[i]
         multiply(query[row, own.start : own.stop], keys, shares, 0, count)
         for head in range(len(shares)):
-            softmax(shares[head], everything[:count], factor)
+            softmax(shares[head], all_visible[:count], factor)
         mix(shares, keys[:, : out.shape[2]], out[row, own.start : own.stop])

@@ -1,20 +1,23 @@
 """CPU kernels for the experts. A pair is one token with one of the experts chosen for it."""
 
+import math
+
 from numpy import float32
 from numpy import ndarray as Array
 
-from ..cpu_kernels import exp, linear, linear_int8, share
-from ..cpu_native import kernel
+from ..cpu_compile import kernel
+from ..cpu_product import linear, linear_int8
+from ..cpu_rows import share, times_sigmoid
 
-TAKEN = float32(-1e30)
+TAKEN = float32(-math.inf)
 
 
 @kernel
 def take_best(values: Array) -> int:
-    """The place of the largest value, which the next call will pass over."""
+    """The place of the largest value, which is then marked as taken. A NaN wins, as in `topk`."""
     best = 0
     for place in range(1, len(values)):
-        best = place if values[place] > values[best] else best
+        best = place if values[place] > values[best] or math.isnan(values[place]) else best
     values[best] = TAKEN
     return best
 
@@ -33,16 +36,17 @@ def route(
     chosen: Array,  # [tokens, experts a token]
     shares: Array,
 ) -> None:
-    scores, appeal, merit = scratch[task, 0], scratch[task, 1], scratch[task, 2, :groups]
+    scores, biased_scores = scratch[task, 0], scratch[task, 1]
+    group_scores = scratch[task, 2, :groups]
     for token in share(task, tasks, len(logits)):
         for expert in range(len(bias)):
-            scores[expert] = float32(1) / (float32(1) + exp(-logits[token, expert]))
-            appeal[expert] = scores[expert] + bias[expert]
+            scores[expert] = times_sigmoid(float32(1), logits[token, expert])
+            biased_scores[expert] = scores[expert] + bias[expert]
         if groups:
-            keep_best_groups(appeal, merit, kept_groups)
+            keep_best_groups(biased_scores, group_scores, kept_groups)
         total = float32(1e-20)
         for place in range(chosen.shape[1]):
-            chosen[token, place] = take_best(appeal)
+            chosen[token, place] = take_best(biased_scores)
             total += scores[chosen[token, place]]
         for place in range(chosen.shape[1]):
             shares[token, place] = scores[chosen[token, place]] * (
@@ -51,29 +55,36 @@ def route(
 
 
 @kernel
-def keep_best_groups(appeal: Array, merit: Array, kept: int) -> None:
-    """A group's merit is the sum of its two best. The experts of the other groups get 0."""
-    size = len(appeal) // len(merit)
-    for group in range(len(merit)):
+def keep_best_groups(biased_scores: Array, group_scores: Array, kept: int) -> None:
+    """A group scores the sum of its two best experts. Those in the other groups get 0."""
+    size = len(biased_scores) // len(group_scores)
+    for group in range(len(group_scores)):
         first, second = TAKEN, TAKEN
         for expert in range(group * size, (group + 1) * size):
-            first, second = max(first, appeal[expert]), max(second, min(first, appeal[expert]))
-        merit[group] = first + second
+            score = biased_scores[expert]
+            first, second = max(first, score), max(second, min(first, score))
+        group_scores[group] = first + second
     for _ in range(kept):
-        take_best(merit)
-    for expert in range(len(appeal)):
-        if merit[expert // size] != TAKEN:
-            appeal[expert] = 0
+        take_best(group_scores)
+    for expert in range(len(biased_scores)):
+        if group_scores[expert // size] != TAKEN:
+            biased_scores[expert] *= 0
 
 
 @kernel
 def sort_pairs(task: int, tasks: int, chosen: Array, free: Array, runs: Array, rows: Array) -> None:
-    """Give each pair a row, each expert's together. A run is (expert, first row, end row)."""
+    """Give each pair a row, so that an expert's rows form one run: (expert, first row, end row).
+
+    `free` first counts each expert's pairs, and then holds its next free row.
+    """
     tokens, each = chosen.shape
     for expert in range(len(free)):
         free[expert] = 0
     for pair in range(tokens * each):
-        free[chosen[pair // each, pair % each]] += 1
+        expert = chosen[pair // each, pair % each]
+        if not 0 <= expert < len(free):
+            raise IndexError("a chosen expert does not exist")
+        free[expert] += 1
     run, start = 0, 0
     for expert in range(len(free)):
         count, free[expert] = free[expert], start
@@ -99,7 +110,7 @@ def spread(task: int, tasks: int, x: Array, rows: Array, out: Array) -> None:
 
 @kernel
 def project(task: int, tasks: int, x: Array, runs: Array, weights: Array, out: Array) -> None:
-    pieces = max(1, tasks // len(runs))  # few experts: share their columns
+    pieces = max(1, tasks // len(runs))  # with few experts, the tasks divide the columns as well
     for unit in range(task, len(runs) * pieces, tasks):
         run = runs[unit // pieces]
         own = slice(run[1], run[2])

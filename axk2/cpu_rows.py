@@ -1,66 +1,27 @@
-"""CPU kernels for the small operators. Their grids are [batch, tokens, heads, width]."""
+"""CPU kernels for the small operators on [batch, tokens, heads, width]."""
 
-import numpy as np
-from numpy import float32
 from numpy import ndarray as Array
 
-from ..cpu_kernels import exp, linear, mix, share
-from ..cpu_native import kernel
-
-
-@kernel
-def cell(grid: Array, number: int) -> Array:
-    _, tokens, heads, _ = grid.shape
-    return grid[number // heads // tokens, number // heads % tokens, number % heads]
-
-
-@kernel
-def cells(task: int, tasks: int, grid: Array) -> range:
-    return share(task, tasks, grid.shape[0] * grid.shape[1] * grid.shape[2])
-
-
-@kernel
-def join(task: int, tasks: int, first: Array, second: Array, out: Array) -> None:
-    for number in cells(task, tasks, out):
-        a, b, both = cell(first, number), cell(second, number), cell(out, number)
-        rest = both[len(a) :]
-        for i in range(len(a)):
-            both[i] = a[i]
-        for i in range(len(b)):
-            rest[i] = b[i]
+from ..cpu_compile import kernel
+from ..cpu_product import linear, mix
+from ..cpu_rows import head_row, share, share_of_heads, times_sigmoid
 
 
 @kernel
 def even_then_odd(task: int, tasks: int, x: Array, out: Array) -> None:
     half = x.shape[3] // 2
-    for number in cells(task, tasks, out):
-        pairs, halves = cell(x, number), cell(out, number)
+    for number in share_of_heads(task, tasks, out):
+        pairs, halves = head_row(x, number), head_row(out, number)
         for i in range(half):
             halves[i], halves[half + i] = pairs[2 * i], pairs[2 * i + 1]
 
 
 @kernel
 def sigmoid_gate(task: int, tasks: int, x: Array, logits: Array, out: Array) -> None:
-    for number in cells(task, tasks, out):
-        values, gates, gated = cell(x, number), cell(logits, number), cell(out, number)
+    for number in share_of_heads(task, tasks, out):
+        values, gates, gated = head_row(x, number), head_row(logits, number), head_row(out, number)
         for i in range(len(values)):
-            gated[i] = values[i] / (float32(1) + exp(-gates[i]))
-
-
-@kernel
-def layer_norm(
-    task: int, tasks: int, x: Array, weight: Array, bias: Array, eps: float32, out: Array
-) -> None:
-    width = len(weight)
-    for row in share(task, tasks, len(x)):
-        mean, variance = float32(0), float32(0)
-        for i in range(width):
-            mean += x[row, i] / float32(width)
-        for i in range(width):
-            variance += (x[row, i] - mean) * (x[row, i] - mean) / float32(width)
-        scale = float32(1) / np.sqrt(variance + eps)
-        for i in range(width):
-            out[row, i] = (x[row, i] - mean) * scale * weight[i] + bias[i]
+            gated[i] = times_sigmoid(values[i], gates[i])
 
 
 @kernel

@@ -1,5 +1,6 @@
 import os
 import sys
+import warnings
 
 import pytest
 import torch
@@ -32,6 +33,8 @@ def device(request):
 @pytest.fixture(params=["numba", "torch"])
 def operators(request, monkeypatch):
     """Run a test on the CPU kernels, and again as if Numba were not installed."""
+    action = "error" if request.param == "numba" else "ignore"
+    warnings.filterwarnings(action, "SAI decodes with PyTorch")
     if request.param == "torch":
         monkeypatch.setitem(sys.modules, "sai.cpu_runner", None)
     return request.param

@@ -23,8 +23,11 @@ def tiny_model(seed=0, **config):
     return model.eval()
 
 
-def largest_error(model, reference, prompts, beams, seed=0, steps=6):
-    """Wander through random beams, dropping a prompt on the way, from a buffer full of NaN."""
+def largest_error(model, reference, prompts, beams, seed=0, steps=6, back_end=None):
+    """Wander through random beams, dropping a prompt on the way, from a buffer full of NaN.
+
+    `back_end` is what must have run: "numba" or "torch".
+    """
     generator = np.random.default_rng(seed)
     texts, errors = [[prompt] for prompt in prompts], []
     with closing(Decoder(model, prompts, beams, steps + 1)) as decoder, torch.inference_mode():
@@ -45,4 +48,5 @@ def largest_error(model, reference, prompts, beams, seed=0, steps=6):
                 for row, *choice in zip(texts, parents.tolist(), tokens.tolist(), strict=True)
             ]
             logits = decoder.step(tokens, parents)
+    assert back_end in (None, "torch" if getattr(decoder.runner, "fell_back", True) else "numba")
     return np.max(errors)

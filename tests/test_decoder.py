@@ -1,18 +1,13 @@
 """Cached decoding, on both sets of operators, against the plain forward pass."""
 
 import copy
-import logging
-import multiprocessing
 import random
-import signal
-import threading
 from contextlib import closing
 
 import numpy as np
 import pytest
 import torch
 from models import largest_error, tiny_model
-from torch.testing._internal.two_tensor import TwoTensor
 
 import sai
 from sai.decoder import Decoder
@@ -20,8 +15,7 @@ from sai.decoder import Decoder
 
 @pytest.mark.usefixtures("operators")
 @pytest.mark.parametrize("seed", range(12))
-def test_random_shapes_and_ragged_batches(seed, device, caplog):
-    caplog.set_level(logging.INFO, "sai.decoder")
+def test_random_shapes_and_ragged_batches(seed, device):
     pick = random.Random(seed).choice
     kv_heads, group, width = pick([1, 2, 3]), pick([1, 2, 3]), pick([2, 10, 16, 24, 64, 72])
     heads, vocabulary = kv_heads * group, pick([5, 67, 256])
@@ -31,7 +25,6 @@ def test_random_shapes_and_ragged_batches(seed, device, caplog):
     prompts = [[pick(range(vocabulary)) for _ in range(length)] for length in lengths]
     moved = copy.deepcopy(model).to(device)
     assert largest_error(moved, model, prompts, pick([1, 2, 5, 7, 16]), seed) < 1e-4
-    assert not caplog.records  # which would tell of a missing kernel
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -76,35 +69,11 @@ def test_an_int8_model_may_be_cast_afterwards():
     assert largest_error(model, copy.deepcopy(model).float(), [[1, 2, 3]], beams=2) < 0.2
 
 
-def test_what_activation_checkpointing_leaves_behind_keeps_the_kernels(caplog):
-    caplog.set_level(logging.INFO, "sai.decoder")
+def test_what_activation_checkpointing_leaves_behind_keeps_the_kernels():
     model = tiny_model(vocab_size=50)
     model.enable_input_require_grads()
     assert "Numba" in model.describe_operators()
-    assert largest_error(model, model, [[1, 2, 3]], beams=2) < 1e-4
-    assert not caplog.records
-
-
-def test_weights_of_a_tensor_subclass_are_left_to_torch():
-    model = tiny_model(vocab_size=50)
-    weight = model.norm.weight.data
-    model.norm.weight = torch.nn.Parameter(TwoTensor(weight, weight))
-    assert model.describe_operators() == "PyTorch"
-
-
-def test_a_disabled_jit_leaves_the_work_to_torch(monkeypatch):
-    model = tiny_model(vocab_size=50)
-    assert "Numba" in model.describe_operators()
-    monkeypatch.setattr("numba.config.DISABLE_JIT", 1)
-    assert model.describe_operators() == "PyTorch"
-
-
-def test_an_operator_with_no_kernel_falls_back_to_torch(caplog):
-    caplog.set_level(logging.INFO, "sai.decoder")
-    model = tiny_model(vocab_size=50)
-    model.norm.forward = torch.tanh
-    assert largest_error(model, model, [[1, 2, 3, 4], [4, 5]], beams=2) < 1e-4
-    assert "tanh" in caplog.text
+    assert largest_error(model, model, [[1, 2, 3]], beams=2, back_end="numba") < 1e-4
 
 
 def test_hooks_see_every_step():
@@ -137,7 +106,7 @@ def test_beams_share_their_past_and_reuse_dead_slots():
 
 
 @pytest.mark.usefixtures("operators")
-def test_prompts_join_beams_wait_and_the_buffer_grows(device, monkeypatch):
+def test_prompts_join_and_the_buffer_grows(device, monkeypatch):
     monkeypatch.setattr("sai.decoder.SPARE_SLOTS", 0)
     monkeypatch.setattr("sai.decoder_kv_buffer.FEWEST_SLOTS", 1)
     model, generator, texts = tiny_model(vocab_size=50), np.random.default_rng(0), []
@@ -147,16 +116,14 @@ def test_prompts_join_beams_wait_and_the_buffer_grows(device, monkeypatch):
                 decoder.add(prompt)
                 texts.append([prompt] * 3)
             tokens = generator.integers(50, size=(len(texts), 3))
-            parents, waiting = generator.integers(3, size=tokens.shape), tokens < 15
+            parents = generator.integers(3, size=tokens.shape)
             parents[-1] *= prompt is None
-            logits = decoder.step(tokens, parents, waiting)
+            logits = decoder.step(tokens, parents)
             old, texts = texts, [[None] * 3 for _ in texts]
             for (row, beam), token in np.ndenumerate(tokens):
-                past = old[row][parents[row, beam]]
-                texts[row][beam] = text = past if waiting[row, beam] else [*past, token]
-                if text is not past:
-                    expected = model(torch.tensor([text])).logits[0, -1].numpy()
-                    assert np.abs(logits[row, beam] - expected).max() < 1e-4
+                texts[row][beam] = text = [*old[row][parents[row, beam]], token]
+                expected = model(torch.tensor([text])).logits[0, -1].numpy()
+                assert np.abs(logits[row, beam] - expected).max() < 1e-4
 
 
 @pytest.mark.usefixtures("operators")
@@ -175,45 +142,3 @@ def test_a_later_turn_does_not_prefill_the_earlier_ones(tokenizer, device, monke
     assert model.generate("khác", tokenizer, 5, prompt_cache=cache) == model.generate(
         "khác", tokenizer, 5
     )
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_ctrl_c_and_a_fork_leave_the_model_usable(tokenizer):
-    def check():
-        assert model.generate("xin chào", tokenizer, 4) == expected
-
-    model = tiny_model()
-    expected = model.generate("xin chào", tokenizer, 4)
-    handler = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    try:
-        for milliseconds in range(10, 60, 7):
-            with pytest.raises(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_VIRTUAL, milliseconds / 1000)
-                model.generate("xin chào", tokenizer, 2000, min_new_tokens=2000)
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, handler)
-    check()
-    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
-    child.start()
-    child.join(60)
-    assert child.exitcode == 0
-
-
-@pytest.mark.parametrize("threads", [1, 3])
-def test_thread_settings_are_followed_and_no_thread_is_left(tokenizer, threads):
-    def helpers():
-        return sum(thread.name.startswith("sai-kernels") for thread in threading.enumerate())
-
-    model, before = tiny_model(), torch.get_num_threads()
-    expected = model.generate("xin chào", tokenizer, 9, 1)
-    torch.set_num_threads(threads)
-    try:
-        pieces = model.stream("xin chào", tokenizer, 9, 1)
-        assert expected.startswith(next(pieces))
-        assert (threads > 1) <= helpers() <= threads - 1
-        pieces.close()
-        assert helpers() == 0
-        assert torch.get_num_threads() == threads
-    finally:
-        torch.set_num_threads(before)

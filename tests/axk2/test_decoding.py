@@ -1,10 +1,10 @@
 """The search's passes, on both sets of operators, and `forward` with a cache."""
 
 import copy
-import logging
 import random
 import subprocess
 import sys
+import warnings
 from contextlib import closing
 from pathlib import Path
 
@@ -22,13 +22,14 @@ from transformers import DynamicCache
 from sai.axk2 import experts
 from sai.decoder import Decoder
 
-ACCELERATOR = torch.accelerator.current_accelerator(check_available=True)
 CLOSE = {"atol": 5e-5, "rtol": 1e-4}
 
 
 @pytest.mark.usefixtures("operators")
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_greedy_ids_are_those_of_transformers(variant):
+    if "hidden_act" in VARIANTS[variant]:  # only SiLU has a kernel
+        warnings.filterwarnings("ignore", "SAI decodes with PyTorch")
     model = tiny_axk2(**VARIANTS[variant])
     real = (torch.arange(19) >= torch.tensor([[0], [8], [17]])).long()
     inputs = {"input_ids": random_ids(3, 19) * real, "attention_mask": real, "max_new_tokens": 12}
@@ -37,8 +38,7 @@ def test_greedy_ids_are_those_of_transformers(variant):
 
 @pytest.mark.usefixtures("operators")
 @pytest.mark.parametrize("seed", range(8))
-def test_random_shapes_with_tied_indexer_scores_and_reused_slots(seed, caplog):
-    caplog.set_level(logging.INFO, "sai.decoder")
+def test_random_shapes_with_tied_indexer_scores_and_reused_slots(seed, device):
     pick = random.Random(seed).choice
     heads, groups = pick([1, 3, 16]), pick([None, 2])
     model = tiny_axk2(
@@ -57,12 +57,12 @@ def test_random_shapes_with_tied_indexer_scores_and_reused_slots(seed, caplog):
         attention_bias=pick([False, True]),
     )
     prompts = [random_ids(pick([1, 3, 30, 140]), seed=n).tolist() for n in range(pick([1, 3]))]
-    assert largest_error(model, model, prompts, pick([1, 4, 7]), seed, steps=9) < 2e-4
-    assert not caplog.records  # which would tell of a missing kernel
+    moved = copy.deepcopy(model).to(device)
+    assert largest_error(moved, model, prompts, pick([1, 4, 7]), seed, steps=9) < 2e-4
 
 
 @pytest.mark.parametrize("threads", [1, 8])
-def test_any_number_of_threads_gives_a_prompt_the_same_bits_in_any_batch(threads):
+def test_any_number_of_threads_gives_a_prompt_the_same_bits_in_any_batch(threads, monkeypatch):
     wide = {"num_attention_heads": 16, "num_key_value_heads": 16, "moe_intermediate_size": 1024}
     model = tiny_axk2(num_hidden_layers=2, index_topk=290, kv_lora_rank=128, **wide)
     prompts = [random_ids(length, seed=length).tolist() for length in (400, 90)]
@@ -71,19 +71,17 @@ def test_any_number_of_threads_gives_a_prompt_the_same_bits_in_any_batch(threads
         with closing(Decoder(model, prompts, 1, 1)) as decoder:
             return decoder.start().tolist()
 
-    together, before = logits(prompts), torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        assert [logits([prompt])[0] for prompt in prompts] == together
-    finally:
-        torch.set_num_threads(before)
+    together = logits(prompts)
+    monkeypatch.setattr("sai.cpu_runner.usable_threads", lambda: threads)
+    assert [logits([prompt])[0] for prompt in prompts] == together
 
 
-def test_bfloat16_weights(operators):
+def test_bfloat16_weights(operators, device):
     # Every expert and key is used: in 16 bits a close choice could fall the other way.
-    model = tiny_axk2(num_experts_per_tok=8, index_topk=99).to(torch.bfloat16)
+    model = tiny_axk2(num_experts_per_tok=8, index_topk=99).to(device, torch.bfloat16)
     error = largest_error(model, copy.deepcopy(model).float(), [[5, 6, 7] * 4, [4]], beams=3)
-    assert error < (1e-4 if operators == "numba" else 30 * torch.finfo(torch.bfloat16).eps)
+    on_kernels = (operators, device) == ("numba", "cpu")  # they compute in float32
+    assert error < (1e-4 if on_kernels else 30 * torch.finfo(torch.bfloat16).eps)
 
 
 def test_int8_stays_near_the_float_model():
@@ -107,13 +105,6 @@ print(model.generate(ids, max_new_tokens=5).tolist())
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1])
     expected = tiny_axk2().generate(random_ids(1, 12), max_new_tokens=5)
     assert printed.decode().strip() == str(expected.tolist())
-
-
-@pytest.mark.skipif(ACCELERATOR is None, reason="needs a GPU")
-def test_a_gpu_agrees_with_the_cpu():
-    reference = tiny_axk2()
-    model = copy.deepcopy(reference).to(ACCELERATOR)
-    assert largest_error(model, reference, [random_ids(27).tolist(), [4]], beams=3) < 1e-3
 
 
 def test_a_step_on_an_accelerator_reads_no_value_on_the_host():
