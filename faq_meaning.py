@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from .faq import FAQ
-from .faq_spelling import Speller, bare, has_accents, split_words
+from .faq_spelling import Speller, bare, first_words, has_accents, split_words
 
-MOST_WORDS = 80  # of one text; the rest is not read
 LONGEST_PHRASE = 5
 
 Phrase = tuple[str, ...]
@@ -40,19 +39,19 @@ class Reader:
     def __init__(self, faq: FAQ) -> None:
         self.synonyms = _by_words(faq.lexicon["synonyms"])
         self.topics = self.synonyms | _by_words(faq.lexicon["topics"])
-        asked = [_first_words(text) for row in faq.rows for text in row.questions]
-        told = [_first_words(row.answer) for row in faq.rows]
+        asked = [first_words(text) for row in faq.rows for text in row.questions]
+        told = [first_words(row.answer) for row in faq.rows]
         texts = [*asked, *asked, *told]  # a question's words are the likelier ones in a question
         self._speller = Speller(texts, self.topics, faq.lexicon["abbreviations"])
         self._has_accents = has_accents([word for words in asked for word in words], 0.3)
 
     def read(self, text: str) -> Meaning:
         """A customer's question. The accents that it has must match, since "dứa" is not "dừa"."""
-        typed = _first_words(text)
-        return self._meaning(self._speller.spell(typed), set(typed) if self._has_accents else ())
+        certain = set(first_words(text)) if self._has_accents else ()
+        return self._meaning(self._speller.spell(text), certain)
 
     def read_taught(self, text: str) -> Meaning:
-        return self._meaning(self._speller.spell(_first_words(text)), ())
+        return self._meaning(self._speller.spell(text), ())
 
     def _meaning(self, words: list[str], certain: Container[str]) -> Meaning:
         """A word that is not `certain` also goes by its form without accents."""
@@ -82,10 +81,6 @@ def split_phrases(words: Sequence[str], table: Container[Phrase]) -> Iterator[Ph
         phrase = next((phrase for phrase in phrases if phrase in table), (words[start],))
         yield phrase
         start += len(phrase)
-
-
-def _first_words(text: str) -> list[str]:
-    return split_words(text)[:MOST_WORDS]
 
 
 def _by_words(table: Mapping[str, str]) -> dict[Phrase, str]:

@@ -7,13 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from .tokenization_text import normalize
+from .tokenization_text import compose, normalize
 
+MOST_WORDS = 80  # of one text; the rest is not read
 LONGEST_WORD = 24
 FILLER_COUNT = 3  # customers use a filler about as often as a word that the FAQ has this often
 
 _WORD = re.compile(rf"[^\W_]{{1,{LONGEST_WORD}}}")
-_HELD_KEY = re.compile(r"([^\W\d])\1{2,}")  # as in "khônggg"
+_HELD_KEY = re.compile(r"([^\W\d])\1{2,}$")  # as in "khônggg"
+_NUMERAL = re.compile("[ivx]+")
+_LABEL = re.compile(r"(?<=\w )[A-Z]\b")  # as in "hạng B", which is not short for "bạn"
 _SYLLABLE = re.compile(
     r"((ngh|gh|k)(?=[eiy])|(ng|c)(?![eiy])|[cknpt]h|tr|gi|qu|[bdghlmnprstvx])?"
     r"(uye|uya|uyu|ieu|yeu|uo[iu]|oa[ioy]|oeo|uay|a[iouy]|e[ou]|i[aeu]|o[aeio]|u[aeiouy]|ye|[aeiouy])"
@@ -33,9 +36,15 @@ def split_words(text: str) -> list[str]:
     return [_standard(word) for word in _WORD.findall(normalize(text))]
 
 
+def first_words(text: str) -> list[str]:
+    return split_words(text)[:MOST_WORDS]
+
+
 @lru_cache(maxsize=65_536)
 def _standard(word: str) -> str:
-    letters = unicodedata.normalize("NFD", _HELD_KEY.sub(r"\1", word))
+    letters = unicodedata.normalize(
+        "NFD", word if _NUMERAL.fullmatch(word) else _HELD_KEY.sub(r"\1", word)
+    )
     return unicodedata.normalize("NFC", _LATE_TONE.sub(r"\1\3\2", letters))
 
 
@@ -81,15 +90,24 @@ class Speller:
         self._abbreviations = self._initials(texts) | {
             short: full.split()
             for short, full in abbreviations.items()
-            if not (short in self._counts and _is_syllable(short))
+            if not (len(short) > 1 and short in self._counts and _is_syllable(short))
         }
 
-    def spell(self, typed: Sequence[str]) -> list[str]:
+    def spell(self, text: str) -> list[str]:
         """The words with abbreviations spelt out, slips mended and the FAQ's accents put back."""
+        typed = first_words(text)
         accented = has_accents(typed, 0.6)
-        words = [full for word in typed for full in self._abbreviations.get(word, [word])]
-        options = [[], *(self._readings(word, accented) for word in words), []]
-        return [self._choose(*options[place : place + 3]) for place in range(len(words))]
+        labels = set() if text.isupper() else {*map(str.lower, _LABEL.findall(compose(text)))}
+        options: list[list[str]] = [[]]  # the readings of each word, with none beyond the ends
+        for word in typed:
+            follows = any((before, word) in self._pairs for before in options[-1])
+            if word in labels or (len(word) == 1 and word in self._abbreviations and follows):
+                options.append([word])
+            else:
+                words = self._abbreviations.get(word, [word])
+                options += [self._readings(each, accented) for each in words]
+        options.append([])
+        return [self._choose(*options[place : place + 3]) for place in range(len(options) - 2)]
 
     def _readings(self, word: str, accented: bool) -> list[str]:
         """The word itself, and then the known words for which it may have been typed."""

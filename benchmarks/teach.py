@@ -82,7 +82,8 @@ def show(name, method, truth, chosen, answered):
     right, covered = chosen == truth, (truth != UNCOVERED).sum()
     print(
         f"{name:12}{method:22}{right.sum() / covered:13.1%}"
-        f"{(right & answered).sum() / covered:17.1%}{(answered & ~right).sum():8} of {answered.sum()}",
+        f"{(right & answered).sum() / covered:17.1%}"
+        f"{(answered & ~right).sum():8} of {answered.sum()}",
         flush=True,
     )
 

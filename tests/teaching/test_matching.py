@@ -65,7 +65,9 @@ def test_greetings_and_particles_change_nothing_about_the_subject(reader):
 
 
 def test_a_word_of_the_faq_is_not_taken_for_an_abbreviation():
-    assert matcher_of("Có bán vitamin E không?").reader.read("vitamin e").words == ["vitamin", "e"]
+    read = matcher_of("Có bán vitamin E không?").reader.read
+    assert read("e mua vitamin e").words == ["em", "mua", "vitamin", "e"]
+    assert read("vitamin K loại III XXXL ko").words[1:] == ["k", "loại", "iii", "xxxl", "không"]
 
 
 @pytest.mark.parametrize(
