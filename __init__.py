@@ -1,7 +1,5 @@
 """SAI: small Vietnamese language models with a fast beam search."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -68,7 +68,7 @@ class StrictCheckpoint(StagedSaving):
     @classmethod
     def _load_pretrained_model(
         cls,
-        model: "PreTrainedModel",
+        model: PreTrainedModel,
         state_dict: Any,
         checkpoint_files: Any,
         *args: Any,
@@ -82,7 +82,7 @@ class StrictCheckpoint(StagedSaving):
 
     @classmethod
     def _finalize_model_loading(
-        cls, model: "PreTrainedModel", load_config: Any, loading_info: Any
+        cls, model: PreTrainedModel, load_config: Any, loading_info: Any
     ) -> Any:
         """This is where Transformers fills the gaps with random numbers, and only warns."""
         model._adjust_missing_and_unexpected_keys(loading_info)
@@ -153,7 +153,7 @@ def _check_file(file: Path) -> None:
         read_settings(file)
 
 
-def _faults(model: "PreTrainedModel", report: Any, any_shape: bool) -> list[str]:
+def _faults(model: PreTrainedModel, report: Any, any_shape: bool) -> list[str]:
     misshapen = {
         name: f"{name} is {list(found)} instead of {list(expected)}"
         for name, found, expected in report.mismatched_keys

@@ -53,7 +53,7 @@ class SAIConfig(StagedSaving, PreTrainedConfig):
         self.check_shape()
 
     @classmethod
-    def preset(cls, name: str, **overrides: Any) -> "SAIConfig":
+    def preset(cls, name: str, **overrides: Any) -> SAIConfig:
         if name not in PRESETS:
             raise ValueError(f"there is no preset {name!r}; choose from {', '.join(PRESETS)}")
         return cls(**PRESETS[name] | overrides)

@@ -36,7 +36,7 @@ def anchor_file() -> str:
     try:
         anchor = cached_assets_path("sai", "kernels") / "entries.py"
         anchor.open("a").close()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return __file__
     return str(anchor)
 

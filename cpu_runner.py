@@ -60,7 +60,7 @@ class KernelRunner:
         buffer = inference(self.model.init_cache)(1, slots, self.cache_dtype)
         return self._replay_for(self.model.decode_step, buffer, (1, 2)) is not None
 
-    def _replay_for(self, run: Pass, buffer: KVBuffer, shape: tuple[int, ...]) -> "Replay | None":
+    def _replay_for(self, run: Pass, buffer: KVBuffer, shape: tuple[int, ...]) -> Replay | None:
         if buffer is not self._buffer:  # the recordings point into the old one
             self._replays.clear()
             self._buffer = buffer

@@ -50,7 +50,7 @@ class GraphRunner(TorchRunner):
     def close(self) -> None:
         self.graph = self._setting = None
 
-    def _capture(self, step: Step, inputs: Sequence[Tensor]) -> "StepGraph | None":
+    def _capture(self, step: Step, inputs: Sequence[Tensor]) -> StepGraph | None:
         device = inputs[0].device
         with _capturing, torch.cuda.device(device):
             stream = _capture_stream(device)

@@ -128,7 +128,7 @@ class KVBuffer:
         self._written[: len(order)] = self._written[order]
 
     @inference
-    def adopt(self, other: "KVBuffer") -> None:
+    def adopt(self, other: KVBuffer) -> None:
         """Copy in `other`'s prompts after these. There must be rows and slots to spare."""
         (count, beams, in_use), (more, its_beams, used) = self.visible.shape, other.visible.shape
         for part, source in zip(self.parts, other.parts, strict=True):

@@ -17,7 +17,9 @@ Result = TypeVar("Result")
 OMP_PAUSE_SOFT = 1
 
 
-def uninterrupted(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def uninterrupted[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Hold back Ctrl-C until `function` returns, so keep it to one short piece of work.
 
     Python can raise KeyboardInterrupt inside a context manager's own entry or exit. That would
@@ -41,7 +43,9 @@ def uninterrupted(function: Callable[Arguments, Result]) -> Callable[Arguments, 
     return run
 
 
-def inference(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def inference[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Run `function` in inference mode, uninterrupted."""
     return uninterrupted(torch.inference_mode()(function))
 

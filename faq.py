@@ -52,7 +52,7 @@ class FAQ:
                 raise ValueError(f"row {number} must have a question and an answer, both text")
 
     @classmethod
-    def read(cls, file: Path) -> "FAQ":
+    def read(cls, file: Path) -> FAQ:
         try:
             stored = json.loads(file.read_text(encoding="utf-8"))
             if (found := stored.pop("format")) != FORMAT:
@@ -73,6 +73,6 @@ def check_threshold(threshold: float) -> None:
     check_range("threshold", threshold, Real, 0, 1)
 
 
-def is_bot(model: object) -> TypeGuard["SAIForFAQ"]:
+def is_bot(model: object) -> TypeGuard[SAIForFAQ]:
     """Whether `sai teach` made this model. Remote code has its own copy of the class."""
     return hasattr(model, "faq")

@@ -46,9 +46,7 @@ class FAQGeneration:
         results = [each if details else each.text for each in self.replies(questions, threshold)]
         return results if several else results[0]
 
-    def _stream_text(
-        self: Any, prompt: Prompt, *arguments: Any, **options: Any
-    ) -> Generator[str, None, None]:
+    def _stream_text(self: Any, prompt: Prompt, *arguments: Any, **options: Any) -> Generator[str]:
         if several_prompts(prompt):
             raise ValueError("stream takes one prompt; give a list of them to generate")
         reply = self._generate_text(prompt, *arguments, **options | {"details": True})

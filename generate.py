@@ -72,7 +72,7 @@ def stream(
     prompt_cache: PromptCache | None = None,
     continue_text: bool = False,
     **settings: Any,
-) -> Generator[str, None, None]:
+) -> Generator[str]:
     """Pieces of text that join to what `generate` returns. Bad input raises at once."""
     options = SearchOptions.read(*values, **settings).for_model(model.generation_config)
     if several_prompts(prompt):

@@ -32,7 +32,7 @@ def check_adapters(model: nn.Module, wrapper: object = None) -> None:
             raise ValueError(f"SAI does not support PEFT's {name}; use one LoRA at a time")
 
 
-def checks_adapters(method: Method) -> Method:
+def checks_adapters[Method: Callable[..., Any]](method: Method) -> Method:
     """Run `check_adapters` before a method that PEFT does not know, and only passes on."""
     return cast(Method, _CheckedMethod(method))
 

@@ -51,7 +51,7 @@ class SAIGenerationMixin:
                 options["streamer"].end()  # or an error would leave its reader waiting for ever
 
     @checks_adapters
-    def stream(self, /, *arguments: Any, **options: Any) -> Generator[str, None, None]:
+    def stream(self, /, *arguments: Any, **options: Any) -> Generator[str]:
         """Yield the answer to one prompt in pieces; the arguments are those of `generate`."""
         return self._stream_text(*_first_by_position(arguments, options), **options)
 
@@ -72,7 +72,7 @@ class SAIGenerationMixin:
     def _generate_text(self: Any, /, *arguments: Any, **options: Any) -> Any:
         return generate(self, *arguments, **options)
 
-    def _stream_text(self: Any, /, *arguments: Any, **options: Any) -> Generator[str, None, None]:
+    def _stream_text(self: Any, /, *arguments: Any, **options: Any) -> Generator[str]:
         return stream(self, *arguments, **options)
 
     def _generate_ids(self: Any, /, *arguments: Any, **options: Any) -> Tensor:

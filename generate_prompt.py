@@ -1,7 +1,5 @@
 """From a question or a chat to the token ids that a model answers."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence

@@ -16,7 +16,7 @@ ALIGNMENT = 64
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)  # a subclass may keep its values elsewhere
 
 
-def operator(function: Function) -> Function:
+def operator[Function: Callable[..., Any]](function: Function) -> Function:
     """Make `function` a single operator, which a CPU kernel may stand in for while decoding."""
     return cast(Function, wrap_torch_function(lambda first, *_, **__: (first,))(function))
 

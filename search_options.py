@@ -93,7 +93,7 @@ class SearchOptions:
         object.__setattr__(self, "stop", _read_stop(self.stop))
 
     @classmethod
-    def read(cls, *values: Any, **options: Any) -> "SearchOptions":
+    def read(cls, *values: Any, **options: Any) -> SearchOptions:
         """The constructor, with an error for an unknown option that suggests a known one."""
         known = [field.name for field in fields(cls)]
         for name in options:
@@ -103,7 +103,7 @@ class SearchOptions:
                 raise ValueError(f"unknown option {name}; {hint}")
         return cls(*values, **options)
 
-    def for_model(self, generation_config: object) -> "SearchOptions":
+    def for_model(self, generation_config: object) -> SearchOptions:
         """These options, with any of `STORED` that is unset filled in from the model's own.
 
         A model that has learnt answers by heart stores values that leave those answers whole.

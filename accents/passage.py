@@ -30,7 +30,7 @@ class Reading(NamedTuple):
     ending: list[Place]
     bonus: float
 
-    def as_typed(self) -> "Reading":
+    def as_typed(self) -> Reading:
         return self._replace(places=[place.as_typed() for place in self.places])
 
 

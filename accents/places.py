@@ -39,7 +39,7 @@ class Place(NamedTuple):
     choices: Choices
     costs: Sequence[float]  # of each form, on evidence that the model does not see
 
-    def as_typed(self) -> "Place":
+    def as_typed(self) -> Place:
         """The same place with no choice."""
         return self._replace(choices=self.choices._replace(tree=self.choices.typed))
 

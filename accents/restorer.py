@@ -82,7 +82,7 @@ class Restorer:
             lanes = max(1, min(useful, batch_beams // LANE_WIDTH))
             searches = (decide(*each) for each in chain(first, chain.from_iterable(groups)))
             yield from run_searches(self.model, searches, lanes)
-        return list(map(apply_edits, texts, edits))
+        return list(map(apply_edits, texts, edits, strict=True))
 
 
 def _finish(steps: Generator[None, None, list[str]]) -> list[str]:

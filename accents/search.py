@@ -80,6 +80,6 @@ def _prune(finished: list[Hypothesis]) -> list[Hypothesis]:
             leaders.setdefault(each.forms[: -shared - 1 : -1], each.score) - each.score
             for shared in range(len(MARGINS))
         )
-        if all(map(le, behind, MARGINS)):
+        if all(map(le, behind, MARGINS, strict=True)):
             kept.append(each)
     return kept

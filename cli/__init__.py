@@ -25,7 +25,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "push": ("export", "push"),
 }
 EXTRAS = {
-    "train": ("accelerate", "datasets", "matplotlib", "peft", "pydantic", "tomli"),
+    "train": ("accelerate", "datasets", "matplotlib", "peft", "pydantic"),
     "gguf": ("gguf",),
     "serve": ("fastapi", "uvicorn"),
 }
@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         return app(words, prog_name="sai", standalone_mode=False) or 0
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt, typer.Abort:
         return INTERRUPTED
     except ModuleNotFoundError as error:
         for extra, packages in EXTRAS.items():

@@ -51,7 +51,7 @@ def accents(
     path = "-" if input_file is None else input_file
     _check_kinds(path, bool(columns), out)
 
-    def load() -> "Restorer":
+    def load() -> Restorer:
         with slow_imports():
             from ..accents import Restorer
 
@@ -81,7 +81,7 @@ def _check_kinds(path: str, has_columns: bool, out: Path | None) -> None:
 
 
 def _restore_table(
-    path: Path, columns: Sequence[str], out: Path | None, load: Callable[[], "Restorer"]
+    path: Path, columns: Sequence[str], out: Path | None, load: Callable[[], Restorer]
 ) -> None:
     with slow_imports():
         from ..accents.tables import header_with, restore_csv
@@ -94,7 +94,7 @@ def _restore_table(
         _write(restore_csv(path, columns, load().restore), out)
 
 
-def _restore_lines(path: str, load: Callable[[], "Restorer"]) -> Iterator[str]:
+def _restore_lines(path: str, load: Callable[[], Restorer]) -> Iterator[str]:
     typing = path == "-" and sys.stdin.isatty()
     lines = (line for _, line in read_lines(path, verbatim=True))
     windows = _windows(lines, 1 if typing else WINDOW_CHARACTERS)

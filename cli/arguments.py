@@ -41,7 +41,7 @@ def input_option(row: str) -> Any:
 
 def load_model(
     model: str | None, device: str | None, int8: bool = False
-) -> "tuple[LoadedModel, LoadedTokenizer]":
+) -> tuple[LoadedModel, LoadedTokenizer]:
     with slow_imports():
         network, tokenizer = load(model, device)
     return network.quantize("int8") if int8 else network, tokenizer

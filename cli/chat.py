@@ -57,7 +57,7 @@ def chat(
 
 class Conversation:
     def __init__(
-        self, network: "LanguageModel", tokenizer: "Tokenizer", settings: dict[str, Any]
+        self, network: LanguageModel, tokenizer: Tokenizer, settings: dict[str, Any]
     ) -> None:
         from .. import PromptCache
 

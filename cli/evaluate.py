@@ -57,14 +57,14 @@ def evaluate(
     show((json.dumps(result, ensure_ascii=False) if as_json else "\n".join(lines)) + "\n")
 
 
-def _describe_scores(scores: "Scores") -> Iterator[str]:
+def _describe_scores(scores: Scores) -> Iterator[str]:
     for name, value in asdict(scores).items():
         if value:
             shown = f"{value:,}" if isinstance(value, int) else f"{value:,.4f}"
             yield f"{name.replace('_', ' '):16}{shown:>12}"
 
 
-def _describe_replies(report: "Report") -> Iterator[str]:
+def _describe_replies(report: Report) -> Iterator[str]:
     """The misses come first, so that a long list does not push the counts off the screen."""
     for miss in report.misses:
         yield f"{OUTCOMES[miss.kind]}: {miss.question}  ({miss.where})"

@@ -1,7 +1,7 @@
 """`sai export` and `sai push`."""
 
 import sys
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -10,13 +10,13 @@ from typer import Argument, Option
 from .arguments import Model, Overwrite, slow_imports
 
 
-class Format(str, Enum):
+class Format(StrEnum):
     hub = "hub"
     llama = "llama"
     gguf = "gguf"
 
 
-class Precision(str, Enum):
+class Precision(StrEnum):
     f16 = "f16"
     q8_0 = "q8_0"
     f32 = "f32"

@@ -48,7 +48,7 @@ def generate(
 ) -> None:
     """Answer a prompt, or each prompt of a file."""
 
-    def load() -> "tuple[LanguageModel, Tokenizer, dict[str, Any]]":
+    def load() -> tuple[LanguageModel, Tokenizer, dict[str, Any]]:
         network, tokenizer = load_model(model, device, int8)
         options = settings | {"continue_text": continue_text} | threshold_for(network, threshold)
         return network, tokenizer, options
@@ -79,8 +79,8 @@ def generate(
 def _answer_rows(
     path: str,
     rows: IO[str],
-    network: "LanguageModel",
-    tokenizer: "Tokenizer",
+    network: LanguageModel,
+    tokenizer: Tokenizer,
     options: dict[str, Any],
     as_json: bool,
 ) -> None:
@@ -101,20 +101,24 @@ def _answer_rows(
             while window := list(islice(waiting, WINDOW)):
                 places, prompts = zip(*window, strict=True)
                 answers = answer(prompts, bar.update)
-                lines = map(_json, answers, places) if as_json else map(_one_line, answers)
+                lines = (
+                    map(_json, answers, places, strict=True)
+                    if as_json
+                    else map(_one_line, answers)
+                )
                 with bar.external_write_mode():
                     show("".join(f"{line}\n" for line in lines))
 
 
 def _stages(
-    network: "LanguageModel", tokenizer: "Tokenizer", continue_text: bool, **settings: Any
-) -> "tuple[Callable[[list[Message]], Any], Callable[[Any, Any], list[Answer]]]":
+    network: LanguageModel, tokenizer: Tokenizer, continue_text: bool, **settings: Any
+) -> tuple[Callable[[list[Message]], Any], Callable[[Any, Any], list[Answer]]]:
     """A function that checks and encodes a row, and one that answers many and reports progress."""
     from ..generate import answer_all, fit_prompt
 
     if is_bot(network):  # it reads the messages themselves
 
-        def reply(prompts: list[Prompt], progress: Callable[[int], object]) -> "list[Answer]":
+        def reply(prompts: list[Prompt], progress: Callable[[int], object]) -> list[Answer]:
             progress(len(prompts))
             given = settings | {"continue_text": continue_text, "details": True}
             return network.generate(prompts, tokenizer, **given)
@@ -129,7 +133,7 @@ def _stages(
         prompt = messages[0]["content"] if continue_text else messages
         return fit_prompt(network, prompt, tokenizer, options, continue_text=continue_text)
 
-    def search(prompts: list[list[int]], progress: Callable[[int], object]) -> "list[Answer]":
+    def search(prompts: list[list[int]], progress: Callable[[int], object]) -> list[Answer]:
         return answer_all(network, tokenizer, prompts, options, None, progress, not continue_text)
 
     return encode, search
@@ -140,9 +144,9 @@ def _read_back(file: IO[str]) -> Iterator[Any]:
     return map(json.loads, file)
 
 
-def _json(answer: "Answer", place: dict[str, Any]) -> str:
+def _json(answer: Answer, place: dict[str, Any]) -> str:
     return json.dumps(place | asdict(answer), ensure_ascii=False)
 
 
-def _one_line(answer: "Answer") -> str:
+def _one_line(answer: Answer) -> str:
     return " ".join(answer.text.splitlines())

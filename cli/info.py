@@ -39,7 +39,7 @@ def info(
         print(f"{name.replace('_', ' '):16}{f'{value:,}' if isinstance(value, int) else value}")
 
 
-def _facts(network: "LanguageModel", int8: bool) -> dict[str, Any]:
+def _facts(network: LanguageModel, int8: bool) -> dict[str, Any]:
     parameters = network.num_parameters()  # int8 weights would not count as parameters
     if int8:
         network.quantize("int8")

@@ -6,7 +6,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def in_groups(
+def in_groups[Item](
     items: Iterable[Item], limit: int, size_of: Callable[[Item], int]
 ) -> Iterator[list[Item]]:
     """Consecutive items, in lists that end as soon as their sizes add up to `limit`."""

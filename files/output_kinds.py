@@ -29,7 +29,7 @@ class OutputKind:
             recognised = self.recognises(target)
         except FileExistsError:  # a refusal with a reason of its own
             raise
-        except (OSError, ValueError, LookupError, TypeError):
+        except OSError, ValueError, LookupError, TypeError:
             recognised = False
         if not recognised:
             raise FileExistsError(

@@ -64,7 +64,7 @@ def read_whole_prompt(path: str) -> str:
     return "\n".join(lines)
 
 
-def _read_items(
+def _read_items[Item](
     path: str,
     roles: tuple[str, ...],
     columns: Columns,

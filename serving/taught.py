@@ -23,7 +23,7 @@ class TaughtAnswerer:
     """No decoding option reaches the bot, so none can change or cut its reply."""
 
     def __init__(
-        self, engine: Engine, bot: "SAIForFAQ", tokenizer: Tokenizer, threshold: float | None
+        self, engine: Engine, bot: SAIForFAQ, tokenizer: Tokenizer, threshold: float | None
     ) -> None:
         if threshold is not None:
             check_threshold(threshold)

@@ -61,7 +61,7 @@ class Corpus:
         held_out: int,
         rules: TextRules = PLAIN,
         columns: Columns = USUAL_COLUMNS,
-    ) -> "Corpus":
+    ) -> Corpus:
         """Tokenise `location`, unless `cache` already holds it."""
         kinds = FORMAT_1_FILES if rules == FORMAT_1 else DATA_FILES
         found = find_files(location, kinds)

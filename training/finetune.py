@@ -69,7 +69,7 @@ def finetune(
         try:
             recipe, corpora = _plan(locations, options, run)
             result = run_recipe(recipe, run.path, rules=KEEP_CODES)
-        except (ValueError, OSError):
+        except ValueError, OSError:
             if is_first_process() and not run.begun_stages():
                 run.remove()
             raise
@@ -81,7 +81,7 @@ def finetune(
     run.remove()
     for location, recall in zip(locations, recalls, strict=True):
         _report_recall(location, recall, recipe.stages[0].steps or 0)
-    if all(map(_looks_like_faq, corpora, recalls)):
+    if all(map(_looks_like_faq, corpora, recalls, strict=True)):
         say(
             "This data looks like an FAQ. A fine-tuned model mixes up or invents answers when a "
             "question is worded otherwise. For a bot that gives only your exact answers, or says "

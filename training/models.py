@@ -48,7 +48,7 @@ def new_config(recipe: Recipe, tokenizer: SAITokenizer) -> PreTrainedConfig:
     return config
 
 
-def load_for_training(source: str | Path) -> "tuple[LoadedModel, SAITokenizer]":
+def load_for_training(source: str | Path) -> tuple[LoadedModel, SAITokenizer]:
     model, tokenizer = load(source, "cpu")
     if is_bot(model):
         raise ValueError(
@@ -60,7 +60,7 @@ def load_for_training(source: str | Path) -> "tuple[LoadedModel, SAITokenizer]":
     return model, tokenizer
 
 
-def first_model(recipe: Recipe) -> "tuple[LoadedModel, SAITokenizer]":
+def first_model(recipe: Recipe) -> tuple[LoadedModel, SAITokenizer]:
     """The model and tokenizer that the first stage begins with."""
     if recipe.start_from:
         return load_for_training(recipe.start_from)
@@ -80,8 +80,8 @@ def _load_tokenizer(source: str | Path) -> SAITokenizer:
 
 
 def prepare_for_stage(
-    model: "LoadedModel", stage: Stage, options: RunOptions, seed: int
-) -> "LoadedModel | PeftModel":
+    model: LoadedModel, stage: Stage, options: RunOptions, seed: int
+) -> LoadedModel | PeftModel:
     model.float()  # Updates are too small for 16 bits; mixed precision casts as it goes.
     if options.activation_checkpointing:
         # Transformers renamed this within the versions that SAI supports.
@@ -105,7 +105,7 @@ def _recompute_elementwise_steps(model: torch.nn.Module) -> None:
         model.checkpoint_context = keep
 
 
-def _with_lora(model: "LoadedModel", rank: int, seed: int) -> "PeftModel":
+def _with_lora(model: LoadedModel, rank: int, seed: int) -> PeftModel:
     from peft import LoraConfig, PeftModelForCausalLM
 
     if Path(model.name_or_path or "").exists():  # PEFT would write this path into the adapter.
@@ -121,14 +121,14 @@ def _with_lora(model: "LoadedModel", rank: int, seed: int) -> "PeftModel":
     return PeftModelForCausalLM(model, lora)
 
 
-def save_and_merge_adapter(model: "PeftModel", folder: Path) -> "LoadedModel":
+def save_and_merge_adapter(model: PeftModel, folder: Path) -> LoadedModel:
     model.save_pretrained(str(folder))
     # Safetensors lets only the owner read its file.
     shutil.copymode(folder / "adapter_config.json", folder / "adapter_model.safetensors")
     return model.merge_and_unload()
 
 
-def save_model(model: "LoadedModel", weights: dict[str, Tensor], folder: Path, dtype: str) -> int:
+def save_model(model: LoadedModel, weights: dict[str, Tensor], folder: Path, dtype: str) -> int:
     """Save a whole model that computes in fp32 however it is stored; return its size."""
     tied = set(model.all_tied_weights_keys)
     parameters = dict(model.named_parameters())

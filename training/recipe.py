@@ -1,6 +1,6 @@
 """Recipes: a model, its data and its stages, as checked data."""
 
-import sys
+import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,11 +9,6 @@ from pydantic.dataclasses import dataclass
 
 from ..files.fields import USUAL_COLUMNS, Columns
 from .sources import is_hub_dataset
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 SHIPPED_RECIPES = Path(__file__).parent.parent / "recipes"
 MAX_RECIPE_BYTES = 1_000_000

@@ -35,7 +35,7 @@ class StageRunner:
     corpora: Mapping[str, Corpus]
 
     def train(
-        self, model: "LoadedModel", stage: Stage, rows: Mixture, parent: str | Path | None
+        self, model: LoadedModel, stage: Stage, rows: Mixture, parent: str | Path | None
     ) -> None:
         """Train `model`, which came from `parent`, or go on from the stage's last checkpoint."""
         options, seed, folder = self.recipe.run, self.recipe.seed, self.run.checkpoints(stage)

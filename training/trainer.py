@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 class StageTrainer(Trainer):
     def __init__(
         self,
-        model: "LoadedModel | PeftModel",
+        model: LoadedModel | PeftModel,
         tokenizer: Tokenizer,
         args: TrainingArguments,
         stage: Stage,

@@ -40,7 +40,7 @@ class Questions:
     untaught: dict[str, list[str]]  # by their kind
 
     @classmethod
-    def select(cls, untaught: dict[str, list[str]], held_out: bool) -> "Questions":
+    def select(cls, untaught: dict[str, list[str]], held_out: bool) -> Questions:
         asks, details, requests = (
             wordings(name, held_out) for name in ("asks.txt", "details.txt", "requests.txt")
         )
