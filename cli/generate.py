@@ -102,9 +102,7 @@ def _answer_rows(
                 places, prompts = zip(*window, strict=True)
                 answers = answer(prompts, bar.update)
                 lines = (
-                    map(_json, answers, places, strict=True)
-                    if as_json
-                    else map(_one_line, answers)
+                    map(_json, answers, places, strict=True) if as_json else map(_one_line, answers)
                 )
                 with bar.external_write_mode():
                     show("".join(f"{line}\n" for line in lines))

@@ -15,17 +15,18 @@ from . import lines
 from .chats import Asker, Questions, Record, retyping_chats, test_questions, training_chats
 from .names import People, addresses, read_places
 from .noise import bare
-from .texts import read_articles, read_records
+from .reading import read_articles, read_records
 from .topics import Titles, near_misses, phrases, proper_names, taught_topics
 
-TURNS = 700_000
 PEOPLE = 90_000
 SENTENCES = 20_000  # from Wikipedia, among the lines
 PUBLIC_COPIES, WRITTEN_COPIES = 2, 5  # each copy is varied
 TESTS_A_GROUP = 2_000
 
 
-def build(sources: Path, random: Random) -> Iterator[tuple[str, Iterable[Record]]]:
+def build(
+    sources: Path, topic_count: int, turn_count: int, random: Random
+) -> Iterator[tuple[str, Iterable[Record]]]:
     """The name and the records of each file."""
     articles = read_articles(sources)
     paragraphs = list(articles.values())
@@ -46,7 +47,7 @@ def build(sources: Path, random: Random) -> Iterator[tuple[str, Iterable[Record]
     messages = public + written * 3
     yield "retyping", retyping_chats(random.sample(messages, len(messages)), random)
 
-    topics = taught_topics(sources)
+    topics = taught_topics(sources, topic_count)
     yield "topics", ({"names": topic.names, "sentence": topic.sentence} for topic in topics)
 
     candidates = {
@@ -58,7 +59,7 @@ def build(sources: Path, random: Random) -> Iterator[tuple[str, Iterable[Record]
     titles = Titles(topics)
     untaught = {kind: titles.untaught(names) for kind, names in candidates.items()}
     trainer = Asker(topics, Questions.select(untaught, held_out=False), random)
-    turns = list(trainer.turns(TURNS, messages))
+    turns = list(trainer.turns(turn_count, messages))
     random.shuffle(turns)
     yield "chats", training_chats(trainer, turns)
 
@@ -70,11 +71,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sources", type=Path, help="the folder of the public data")
     parser.add_argument("out", type=Path, help="a new folder")
+    parser.add_argument(
+        "--topics", type=int, default=1_400, help="how many of Wikipedia's to teach"
+    )
+    parser.add_argument("--turns", type=int, default=180_000, help="questions in the chats")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     encode = json.JSONEncoder(ensure_ascii=False).encode
     with new_folder(arguments.out) as folder:
-        for name, records in build(arguments.sources, Random(arguments.seed)):
+        files = build(arguments.sources, arguments.topics, arguments.turns, Random(arguments.seed))
+        for name, records in files:
             rows = [f"{encode(record)}\n" for record in records]
             with (folder / f"{name}.jsonl").open("w", encoding="utf-8") as file:
                 file.writelines(rows)

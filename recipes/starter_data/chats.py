@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from .noise import bare, hurried, shorten, slip
-from .texts import Wording, expand, is_held_out, wordings, written, written_blocks
+from .reading import Wording, expand, is_held_out, wordings, written, written_blocks
 from .topics import Titles, Topic
 
 REFUSAL = (
@@ -105,7 +105,8 @@ class Asker:
         random, questions = self.random, self.questions
         for rank, topic in enumerate(self.topics):
             # The best-known topics are asked about more, and so is each other name of a topic.
-            times = round(count * 0.44 / len(self.topics) * (2 if rank < 1000 else 1))
+            is_well_known = rank < len(self.topics) / 10
+            times = round(count * 0.44 / len(self.topics) * (2 if is_well_known else 1))
             for name in [topic.names[0]] * times + topic.names[1:] * (times // 2):
                 yield self.about(name), topic.sentence
         shares = {"title": 0.08, "near miss": 0.08, "name": 0.07, "phrase": 0.05}
@@ -146,9 +147,9 @@ def training_chats(asker: Asker, turns: list[Turn]) -> Iterator[Record]:
 
 
 def test_questions(asker: Asker, earlier: list[Turn], count: int) -> Iterator[Record]:
-    """`count` questions of each group. Only the plain wording and the topics were trained on."""
+    """Up to `count` questions a group. Only the plain wording and the topics were trained on."""
     random, questions = asker.random, asker.questions
-    for topic in random.sample(asker.topics, count):
+    for topic in random.sample(asker.topics, min(count, len(asker.topics))):
         title, known = topic.names[0], topic.sentence
         unseen, near = (random.choice(questions.untaught[kind]) for kind in ("title", "near miss"))
         plain, unknown = f"{title} là gì?", f"{unseen} là gì?"

@@ -7,7 +7,7 @@ from random import Random
 
 from .names import People
 from .noise import shorten
-from .texts import TEXTS, expand, read_records, written
+from .reading import TEXTS, expand, read_records, written
 
 NAME_MARKER = "Tên: "  # `sai accents` opens a line of capitalised words with it
 AROUND_A_NAME = expand(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
-from .texts import expand, is_held_out, read_records, written, written_table
+from .reading import expand, is_held_out, read_records, written, written_table
 
 UNIT = re.compile(r"(thành phố|thị trấn|thị xã|tỉnh|quận|huyện|phường|xã) (.+)", re.IGNORECASE)
 SHORT_UNITS = {

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from random import Random
 
-from .texts import written_table
+from .reading import written_table
 
 LETTERS = [chr(code) for code in range(0xC0, 0x1EFA) if chr(code).isalpha()]
 BARE = {ord(letter): unicodedata.normalize("NFD", letter)[0] for letter in LETTERS}

@@ -12,9 +12,8 @@ from sentencepiece import SentencePieceProcessor
 from sai import STARTER
 
 from .noise import bare, respell
-from .texts import read_records, written, written_table
+from .reading import read_records, written, written_table
 
-WIKIPEDIA_TOPICS = 10_000
 LONGEST_ANSWER = 64  # tokens
 PRONOUNS = {"bạn", "tôi", "mình", "em", "cậu", "mày", "bot", "sai"}  # "Bạn là ai?" is small talk
 
@@ -69,13 +68,13 @@ def usable_sentence(title: str, sentence: str) -> str | None:
     return None
 
 
-def taught_topics(sources: Path) -> list[Topic]:
+def taught_topics(sources: Path, from_wikipedia: int) -> list[Topic]:
     """The model-written topics, then Wikipedia's with the most mentioned first."""
     sentences = {title: sentence for title, (sentence,) in written_table("topics.txt").items()}
     aliases = written_table("aliases.txt")
     left_out = {title.lower() for title in (*sentences, *written("held_out_articles.txt"))}
     left_out |= PRONOUNS | {name.lower() for names in aliases.values() for name in names}
-    wanted = len(sentences) + WIKIPEDIA_TOPICS
+    wanted = len(sentences) + from_wikipedia
     for record in read_records(sources / "topics.jsonl.gz"):
         title = record["title"]
         if title.lower() in left_out or (len(sentences) >= wanted and title not in aliases):
