@@ -150,7 +150,6 @@ class TextSearch(Search):
         prompts: Sequence[Sequence[int]],
         options: SearchOptions,
         cache: PromptCache | None = None,
-        seeds: Sequence[int | None] | None = None,
         trim: bool = True,
     ) -> None:
         self.tokenizer, self.trim = tokenizer, trim
@@ -165,7 +164,7 @@ class TextSearch(Search):
             allowed=(lambda _, ids: allowed(ids)) if allowed else None,
             completes_stop=stop_detector(tokenizer, self.stops),
         )
-        super().__init__(model, prompts, options, rules, cache, seeds)
+        super().__init__(model, prompts, options, rules, cache)
 
     def answer(self, prompt: int) -> Answer:
         """The answer to a prompt that is in `results`."""

@@ -1,6 +1,6 @@
 """The beam search, for a batch of prompts. It sees token ids only; one beam is greedy."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -50,7 +50,6 @@ class Search:
         options: SearchOptions,
         rules: Rules,
         cache: PromptCache | None = None,
-        seeds: Sequence[int | None] | None = None,
     ) -> None:
         check_prompts(prompts, model.config)
         options = options.for_model(model.generation_config)
@@ -71,11 +70,10 @@ class Search:
         for row, ids in enumerate(counted):
             self._history[row, 0, self._first - len(ids) : self._first] = ids
 
-        self._stop_ids = {token for token in rules.stop_ids if 0 <= token < model.config.vocab_size}
+        self._is_stop = np.isin(np.arange(model.config.vocab_size), rules.stop_ids)
         self._never = np.array(rules.never_ids, np.int64)
-        self._not_yet = np.array([*rules.never_ids, *self._stop_ids], np.int64)
-        wanted = (seeds or [options.seed] * len(prompts)) if options.samples else ()
-        self._randoms = [np.random.default_rng(_seed(seed)) for seed in wanted]
+        self._not_yet = np.append(self._never, np.flatnonzero(self._is_stop))
+        self._randoms = [_generator(options.seed) for _ in prompts if options.samples]
 
     def __iter__(self) -> Iterator[None]:
         prompts = [self.prompts[index] for index in self._open]
@@ -116,12 +114,12 @@ class Search:
         width, new_width = self._history.shape[1], self.options.beams
         rows = np.ascontiguousarray(logits[:, :width]).reshape(-1, logits.shape[2])
         ids, log_probabilities = self._offers(rows)
-        offers = ids.reshape(len(logits), -1).tolist()
-        values = log_probabilities.reshape(len(logits), width, -1).tolist()
         tokens, parents, sources = [], [], []
         for row, prompt in enumerate(self._open):
             beams = self._beams[prompt]
-            chosen = beams.advance(offers[row], values[row], self._ends(prompt, offers[row]))
+            live = slice(row * width, row * width + len(beams.live))
+            offers = ids[live]
+            chosen = beams.advance(offers, log_probabilities[live], self._ends(prompt, offers))
             if beams.done:
                 self.conclude(prompt)
             # A place with no hypothesis takes id 0 after the first beam, and its logits go unread.
@@ -195,24 +193,23 @@ class Search:
             for beam in range(len(self._beams[prompt].live)):
                 yield place * self._history.shape[1] + beam, prompt
 
-    def _ends(self, prompt: int, offers: list[int]) -> Collection[int]:
-        """The places among a prompt's offers that would finish their hypothesis."""
+    def _ends(self, prompt: int, offers: np.ndarray) -> np.ndarray:
+        """Which of a prompt's offers would finish their hypothesis."""
         if self._length + 1 == self._room[prompt]:
-            return range(len(offers))
-        ends = {at for at, token in enumerate(offers) if token in self._stop_ids}
+            return np.ones(offers.shape, bool)
+        ends = self._is_stop[offers]
         if self.rules.completes_stop:
-            count = len(offers) // self._history.shape[1]
             before = self.prompts[prompt] if self.rules.counts_prompt else ()
-            for beam, (ids, _, _) in enumerate(self._beams[prompt].live):
-                own = offers[beam * count : (beam + 1) * count]
-                verdicts = self.rules.completes_stop([*before, *ids], own)
-                ends.update(at for at, stops in enumerate(verdicts, beam * count) if stops)
+            for beam, each in enumerate(self._beams[prompt].live):
+                ends[beam] |= self.rules.completes_stop([*before, *each.ids], offers[beam].tolist())
         return ends
 
 
-def _seed(seed: int | None) -> int:
+def _generator(seed: int | None) -> np.random.Generator:
     """Without a seed, follow torch's, so that `torch.manual_seed` repeats a run."""
-    return int(torch.randint(2**62, (), device="cpu")) if seed is None else seed
+    if seed is None:
+        seed = int(torch.randint(2**62, (), device="cpu"))
+    return np.random.default_rng(seed)
 
 
 def check_prompts(prompts: Sequence[Sequence[int]], config: PreTrainedConfig) -> None:

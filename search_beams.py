@@ -1,13 +1,13 @@
 """One prompt's hypotheses: which of them live on, which are finished, and when to stop.
 
-This is plain Python, since on a few dozen numbers each NumPy call would cost more than its work.
+NumPy ranks the candidates, of which 64 beams have 4,096. The few that are chosen are kept in plain
+Python, where they cost less than the calls to NumPy would.
 """
 
-import math
-from collections.abc import Collection, Iterable, Sequence
-from itertools import filterfalse, islice
 from operator import attrgetter
 from typing import NamedTuple
+
+import numpy as np
 
 from .search_options import SearchOptions
 
@@ -30,42 +30,39 @@ class Beams:
         self._settled = 0
 
     def advance(
-        self, offers: Sequence[int], log_probabilities: list[list[float]], ends: Collection[int]
+        self, offers: np.ndarray, log_probabilities: np.ndarray, ends: np.ndarray
     ) -> list[int]:
         """Take one step, and return the parents of the hypotheses that now live.
 
-        Each live hypothesis has a row of `log_probabilities`. `offers` are their ids, row after
-        row, and `ends` are the places among those that finish a hypothesis.
+        Each array has a row for each live hypothesis: the ids that it offers, how likely each is,
+        and whether each would finish it.
         """
-        options, live, count = self.options, self.live, len(log_probabilities[0])
+        options, live, count = self.options, self.live, offers.shape[1]
         length = len(live[0].ids) + 1
-        rows = zip(live, log_probabilities, strict=False)  # any further rows are of empty places
-        totals = [total + value for (_, _, total), row in rows for value in row]
-        ranked = sorted(range(len(totals)), key=totals.__getitem__, reverse=True)
-        del ranked[len(totals) - totals.count(-math.inf) :]
-        if not ranked:  # every id is banned, so the live ones end as they are
+        totals = (np.array([[each.total] for each in live]) + log_probabilities).ravel()
+        ranked = (-totals).argsort(kind="stable")[: np.count_nonzero(totals > -np.inf)]
+        if not len(ranked):  # Every id is banned, so the live ones end as they are.
             self.done = True
             return []
 
-        def extend(places: Iterable[int]) -> list[Hypothesis]:
-            divisor = length**options.length_penalty
-            return [
-                Hypothesis([*live[at // count].ids, offers[at]], totals[at] / divisor, totals[at])
-                for at in places
-            ]
+        def extend(place: int) -> Hypothesis:
+            ids, total = [*live[place // count].ids, offers.item(place)], totals.item(place)
+            return Hypothesis(ids, total / length**options.length_penalty, total)
 
-        if ends:
-            ending = extend(islice(filter(ends.__contains__, ranked), self.width))
-            self.finished = _ranked(self.finished + ending)[: self.width]
-        chosen = list(islice(filterfalse(ends.__contains__, ranked), self.width))
-        self.live = extend(chosen)
+        if np.count_nonzero(ends):
+            ending = ends.take(ranked)
+            ended = map(extend, ranked[ending][: self.width].tolist())
+            self.finished = _ranked([*self.finished, *ended])[: self.width]
+            ranked = ranked[~ending]
+        chosen = ranked[: self.width].tolist()
+        self.live = list(map(extend, chosen))
 
         enough = len(self.finished) == self.width
         leads = enough and (not self.live or self.finished[0].score >= self.live[0].score)
         self._streak = self._streak + 1 if leads else 0
         patience = 1 if options.early_stop else options.patience
         self.done = not self.live or self._streak >= patience or length == options.token_limit
-        return [at // count for at in chosen]
+        return [place // count for place in chosen]
 
     def best(self, with_leader: bool = False) -> list[Hypothesis]:
         """The finished hypotheses, then the live ones; `with_leader` finishes the first."""
