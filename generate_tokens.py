@@ -13,8 +13,17 @@ UNFINISHED_CHARACTER = "\ufffd"
 
 
 def decode(tokenizer: Tokenizer, ids: list[int]) -> str:
+    """The text that `ids` add to what came before them, without any unfinished last character."""
+    return spell(tokenizer, ids).rstrip(UNFINISHED_CHARACTER)
+
+
+def spell(tokenizer: Tokenizer, ids: list[int]) -> str:
     text = tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-    return text.rstrip(UNFINISHED_CHARACTER)
+    if is_sai(tokenizer) or not ids or text.startswith(" "):
+        return text
+    # A Llama's tokenizer takes the ids for a whole text, and drops the space that starts them.
+    first_piece = tokenizer.convert_ids_to_tokens(ids[0]) or ""
+    return f" {text}" if first_piece.startswith("▁") else text
 
 
 def stops_as_written(tokenizer: Tokenizer, stops: Sequence[str]) -> list[str]:

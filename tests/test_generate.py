@@ -13,6 +13,7 @@ import torch
 from datasets import Dataset
 from models import tiny_model
 from scripted import ScriptedModel, reciting
+from transformers import LlamaTokenizer
 
 import sai
 from sai.generate import build_input
@@ -180,6 +181,16 @@ def test_plain_text_is_continued_as_its_ids_are(starter, tokenizer, device):
     found = model.generate(text, tokenizer, 6, **options)
     assert found == tokenizer.decode(expected, skip_special_tokens=True)
     assert "".join(model.stream(text, tokenizer, 6, **options)) == found
+
+
+def test_a_llama_s_tokenizer_keeps_the_space_that_joins_a_continuation():
+    pieces = ["<unk>", "<s>", "</s>", "▁", "a", "b", "▁a", "▁b"]
+    other = LlamaTokenizer({piece: id_ for id_, piece in enumerate(pieces)}, [("▁", "a")])
+    assert other.decode([7]) == "b"
+    model = ScriptedModel(lambda ids: 30 * torch.eye(8)[{6: 7, 7: 4}.get(ids[-1], 2)], 8)
+    model.generation_config.eos_token_id = 2
+    assert model.generate("a", other, continue_text=True) == " ba"
+    assert "".join(model.stream("a", other, continue_text=True)) == " ba"
 
 
 @pytest.mark.parametrize(("begun", "rest"), [("một hai", " ba bốn"), ("", "một hai ba bốn")])
