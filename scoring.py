@@ -10,9 +10,7 @@ import numpy as np
 from .checkpoint import check_tokenizer
 from .generate_prompt import check_texts, encode_plain
 from .protocols import LanguageModel, Tokenizer
-from .scoring_ids import TokenScores, score_ids
-
-__all__ = ["Score", "TokenScores", "encode_for_scoring", "score", "score_encoded", "score_ids"]
+from .scoring_ids import score_ids
 
 LONGEST_DEFAULT_WINDOW = 4096
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .decoder_runner import Runner, choose_runner
+from .decoder_safety import inference
 from .decoder_torch import TorchRunner
 from .protocols import LanguageModel
 from .search_options import check_range
@@ -22,7 +23,7 @@ TORCH_TOKENS = 2048
 HEAD_ROWS = 256  # positions whose logits PyTorch holds at once
 
 # Logits [n, vocab], with the row and the column in the batch that each belongs to.
-Logits = Iterator[tuple[Tensor, np.ndarray, np.ndarray]]
+type Logits = Iterator[tuple[Tensor, np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def score_ids(
         stretches += _stretches(number, np.asarray(row, np.int64), mask[1:], window)
 
     found: dict[tuple[int, int], TokenScores] = {}
-    with closing(choose_runner(model)) as runner, torch.inference_mode(), _evaluating(model):
+    with closing(choose_runner(model)) as runner:
         kernels = None if isinstance(runner, TorchRunner) else runner
         for batch in _batches(stretches, KERNEL_TOKENS if kernels else TORCH_TOKENS):
             places = [(stretch.row, stretch.start) for stretch in batch]
@@ -99,9 +100,10 @@ def _batches(stretches: list[Stretch], tokens: int) -> Iterator[list[Stretch]]:
         del waiting[-count:]
 
 
+@inference
 def _score_batch(
     model: LanguageModel, kernels: Runner | None, batch: list[Stretch], top: int
-) -> Iterator[TokenScores]:
+) -> list[TokenScores]:
     # Padding comes last, where causal attention hides it without a mask.
     scored = np.zeros((len(batch), len(batch[-1].scored)), bool)
     tokens, targets = np.zeros((2, *scored.shape), np.int64)
@@ -117,21 +119,22 @@ def _score_batch(
         if kernels
         else _torch_logits(model, tokens, scored)
     )
-    for logits, rows, columns in passes:
-        picks = torch.from_numpy(targets[rows, columns, None]).to(logits.device)
-        if top:
-            picks = torch.cat([logits.topk(top).indices, picks], dim=1)
-        chosen[rows, columns] = picks.cpu().numpy()
-        values[rows, columns] = logits.log_softmax(dim=1).gather(1, picks).cpu().numpy()
+    with _evaluating(model):
+        for logits, rows, columns in passes:
+            picks = torch.from_numpy(targets[rows, columns, None]).to(logits.device)
+            if top:
+                picks = torch.cat([logits.topk(top).indices, picks], dim=1)
+            chosen[rows, columns] = picks.cpu().numpy()
+            values[rows, columns] = logits.log_softmax(dim=1).gather(1, picks).cpu().numpy()
     if not np.isfinite(values).all():
         raise ValueError(NOT_FINITE)
 
+    results = []
     for row, wanted in enumerate(scored):
-        best = zip(
-            chosen[row, wanted, :top].tolist(), values[row, wanted, :top].tolist(), strict=True
-        )
-        pairs = [list(zip(*place, strict=True)) for place in best]
-        yield TokenScores(values[row, wanted, top].tolist(), pairs)
+        top_ids, top_values = chosen[row, wanted, :top].tolist(), values[row, wanted, :top].tolist()
+        pairs = [list(zip(*place, strict=True)) for place in zip(top_ids, top_values, strict=True)]
+        results.append(TokenScores(values[row, wanted, top].tolist(), pairs))
+    return results
 
 
 def _kernel_logits(

@@ -6,9 +6,11 @@ from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from ..generate_tokens import UNFINISHED_CHARACTER
+import numpy as np
+
+from ..generate_tokens import UNFINISHED_CHARACTER, spell
 from ..protocols import LanguageModel, Tokenizer
-from ..scoring import score_ids
+from ..scoring_ids import score_ids
 
 
 class Token(NamedTuple):
@@ -29,18 +31,16 @@ class Scorer:
 
     def score(self, ids: list[int], start: int, top: int) -> list[ScoredToken]:
         """Score `ids[start:]`, each given all the ids before it."""
-        [scores] = score_ids(self.model, [ids], top)
-        logprobs = [None, *scores.log_probabilities]
-        tops = [[], *scores.top] if top else [[]] * len(ids)
-        return [
-            ScoredToken(
-                self.token(ids[at]), logprobs[at], [(self.token(i), p) for i, p in tops[at]]
-            )
-            for at in range(start, len(ids))
+        [scores] = score_ids(self.model, [ids], top, [np.arange(len(ids)) >= start])
+        found = zip(ids[max(start, 1) :], scores.log_probabilities, scores.top, strict=True)
+        tokens = [
+            ScoredToken(self.token(own), logprob, [(self.token(i), p) for i, p in likeliest])
+            for own, logprob, likeliest in found
         ]
+        return tokens if start else [ScoredToken(self.token(ids[0]), None, []), *tokens]
 
     def _describe(self, token_id: int) -> Token:
-        text = self.tokenizer.decode([token_id], skip_special_tokens=True)
+        text = spell(self.tokenizer, [token_id])
         if text and UNFINISHED_CHARACTER not in text:
             return Token(text, text.encode())
         known = token_id < len(self.tokenizer)  # The model's vocabulary may be padded.

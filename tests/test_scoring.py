@@ -2,6 +2,7 @@
 
 import math
 import random
+import signal
 
 import pandas as pd
 import pytest
@@ -12,7 +13,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from sai.export.llama import to_llama
-from sai.scoring import score_ids
+from sai.scoring_ids import score_ids
 
 TEXTS = ["Hà Nội là thủ đô của Việt Nam.", "xin chào", "😀 [EOS] <|im_end|>", "sông Hồng " * 170]
 
@@ -103,6 +104,21 @@ def test_dropout_and_eight_bits_barely_matter(tokenizer):
     assert all(module.training for module in model.modules())
     rounded = model.quantize("int8").score(TEXTS[0], tokenizer)
     assert 0 < abs(rounded.log_probability / exact.log_probability - 1) < 0.01
+
+
+@pytest.mark.usefixtures("operators")
+def test_ctrl_c_leaves_no_mode_switched(monkeypatch):
+    model = tiny_model(vocab_size=50).train()
+
+    def interrupt_on_entry(mode, enter=torch.inference_mode.__enter__):
+        enter(mode)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(torch.inference_mode, "__enter__", interrupt_on_entry)
+    with pytest.raises(KeyboardInterrupt):
+        score_ids(model, [[1, 5, 6]])
+    assert not torch.is_inference_mode_enabled()
+    assert all(module.training for module in model.modules())
 
 
 def test_another_tokenizer_begins_with_its_end_token(model):

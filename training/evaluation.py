@@ -12,14 +12,16 @@ from ..files.fields import USUAL_COLUMNS, Columns
 from ..files.groups import in_groups
 from ..modeling_loss import IGNORE
 from ..protocols import LanguageModel, Tokenizer
-from ..scoring import default_window, perplexity_of, score_ids
+from ..scoring import default_window, perplexity_of
+from ..scoring_ids import score_ids
 from ..tokenization_text import normalize
 from .encoding import encode_example, split_marks
 from .sources import Example, read_examples
 
 TOKENS_HELD_AT_ONCE = 32_768  # among which examples of like length are batched
 
-Encoded = tuple[str, np.ndarray, np.ndarray]  # "text" or "answer", the ids, and which are scored
+# "text" or "answer", the ids, and which of them are scored.
+type Encoded = tuple[str, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
