@@ -13,15 +13,17 @@ if TYPE_CHECKING:
     from .decoder_prompt_cache import PromptCache as PromptCache
     from .files.model_source import ModelSource
     from .modeling_sai import SAIForCausalLM as SAIForCausalLM
+    from .teaching import teach as teach
     from .tokenization_sai import SAITokenizer as SAITokenizer
 
     # Wherever these are passed on, mypy checks our classes against `protocols`.
-    LoadedModel = SAIForCausalLM | AXK2ForCausalLM
-    LoadedTokenizer = SAITokenizer | PreTrainedTokenizerFast
+    type LoadedModel = SAIForCausalLM | AXK2ForCausalLM
+    type LoadedTokenizer = SAITokenizer | PreTrainedTokenizerFast
 
 STARTER = Path(__file__).resolve().parent
 
-# Imported on first use: torch takes seconds, and `sai --help` needs none of it.
+# Imported on first use, since torch takes seconds and `sai --help` needs none of it. `lazy import`
+# would not do: `datasets.map` may pickle this module's names, and a lazy one cannot be pickled.
 _MODULE_OF = {
     "PromptCache": ".decoder_prompt_cache",
     "SAIConfig": ".configuration_sai",

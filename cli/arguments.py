@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
+lazy from transformers.utils import logging
 
 from .. import load
 
@@ -52,8 +53,6 @@ def slow_imports() -> Iterator[None]:
     """Torch and Transformers make a million objects that all stay; sweeping them takes seconds."""
     gc.disable()
     try:
-        from transformers.utils import logging
-
         # Hide Transformers' bars only: the Hub's show how a download or an upload is going.
         logging.set_tqdm_hook(lambda _, args, kwargs: logging.EmptyTqdm(*args, **kwargs))
         yield

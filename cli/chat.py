@@ -3,15 +3,14 @@
 import signal
 import sys
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..files.text import read_lines
 from ..generate_prompt import MAX_MESSAGES, MAX_PROMPT_CHARACTERS, Message
 from .arguments import Device, Int8, Model, load_model
 from .decoding import System, Threshold, show, threshold_for, with_decoding_options
-
-if TYPE_CHECKING:
-    from ..protocols import LanguageModel, Tokenizer
+lazy from ..decoder_prompt_cache import PromptCache
+lazy from ..protocols import LanguageModel, Tokenizer
 
 GREETING = "Ctrl-C stops an answer, /new starts over, /exit or Ctrl-D leaves."
 CUE = "> "
@@ -59,8 +58,6 @@ class Conversation:
     def __init__(
         self, network: LanguageModel, tokenizer: Tokenizer, settings: dict[str, Any]
     ) -> None:
-        from .. import PromptCache
-
         self.network, self.tokenizer = network, tokenizer
         self.settings = settings | {"prompt_cache": PromptCache()}
         self.history: list[Message] = []

@@ -4,11 +4,12 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from itertools import islice
+from itertools import batched
 from tempfile import TemporaryFile
-from typing import IO, TYPE_CHECKING, Annotated, Any
+from typing import IO, Annotated, Any
 
 from typer import Argument, Option
+lazy from tqdm import tqdm
 
 from ..faq import is_bot
 from ..files.fields import Columns
@@ -19,10 +20,8 @@ from ..search_options import SearchOptions
 from .arguments import Device, Int8, Model, input_option, load_model
 from .columns import QuestionColumn
 from .decoding import System, Threshold, show, threshold_for, with_decoding_options
-
-if TYPE_CHECKING:
-    from ..generate import Answer
-    from ..protocols import LanguageModel, Tokenizer
+lazy from ..generate import Answer, answer_all, fit_prompt
+lazy from ..protocols import LanguageModel, Tokenizer
 
 WINDOW = 256  # prompts held at once, among which those of similar length are batched
 
@@ -84,8 +83,6 @@ def _answer_rows(
     options: dict[str, Any],
     as_json: bool,
 ) -> None:
-    from tqdm import tqdm
-
     encode, answer = _stages(network, tokenizer, **options)
     with TemporaryFile("w+") as encoded:
         total = 0
@@ -97,13 +94,13 @@ def _answer_rows(
             total += 1
 
         with tqdm(total=total, unit="prompt", disable=None) as bar:
-            waiting = _read_back(encoded)
-            while window := list(islice(waiting, WINDOW)):
+            for window in batched(_read_back(encoded), WINDOW, strict=False):
                 places, prompts = zip(*window, strict=True)
                 answers = answer(prompts, bar.update)
-                lines = (
-                    map(_json, answers, places, strict=True) if as_json else map(_one_line, answers)
-                )
+                lines = [
+                    _json(each, place) if as_json else _one_line(each)
+                    for each, place in zip(answers, places, strict=True)
+                ]
                 with bar.external_write_mode():
                     show("".join(f"{line}\n" for line in lines))
 
@@ -112,9 +109,7 @@ def _stages(
     network: LanguageModel, tokenizer: Tokenizer, continue_text: bool, **settings: Any
 ) -> tuple[Callable[[list[Message]], Any], Callable[[Any, Any], list[Answer]]]:
     """A function that checks and encodes a row, and one that answers many and reports progress."""
-    from ..generate import answer_all, fit_prompt
-
-    if is_bot(network):  # it reads the messages themselves
+    if is_bot(network):  # A bot takes the messages as they are.
 
         def reply(prompts: list[Prompt], progress: Callable[[int], object]) -> list[Answer]:
             progress(len(prompts))
@@ -132,7 +127,9 @@ def _stages(
         return fit_prompt(network, prompt, tokenizer, options, continue_text=continue_text)
 
     def search(prompts: list[list[int]], progress: Callable[[int], object]) -> list[Answer]:
-        return answer_all(network, tokenizer, prompts, options, None, progress, not continue_text)
+        return answer_all(
+            network, tokenizer, prompts, options, progress=progress, trim=not continue_text
+        )
 
     return encode, search
 

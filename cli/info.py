@@ -1,16 +1,14 @@
 """`sai info`: what a model is, and how it will run here."""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from ..faq import is_bot
 from ..search_options import STORED, SearchOptions
 from .arguments import Device, Int8, Model, load_model
-
-if TYPE_CHECKING:
-    from ..protocols import LanguageModel
+lazy from ..protocols import LanguageModel
 
 # Each fact, and the name under which every family's config holds it.
 SHAPE = {

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Annotated
 
 from typer import Argument, Option
+lazy from tqdm import tqdm
 
 from ..files.fields import Columns
 from ..files.groups import in_groups
@@ -13,6 +14,7 @@ from ..files.tables import describe_place
 from .arguments import Device, Int8, Model, input_option, load_model
 from .columns import TextColumn
 from .decoding import show
+lazy from ..scoring import encode_for_scoring, score_encoded
 
 WINDOW_CHARACTERS = 100_000  # held at once; among these, texts of similar length are batched
 TOTALS = ("log_probability", "token_count", "perplexity")
@@ -47,10 +49,6 @@ def score(
     )
     first = next(windows)  # a mistake in the file is reported before the model loads
     network, tokenizer = load_model(model, device, int8)
-
-    from tqdm import tqdm
-
-    from ..scoring import encode_for_scoring, score_encoded
 
     with tqdm(unit=" texts", delay=2, disable=None) as bar:
         for window in chain([first], windows):

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
+from ..faq import is_bot
 from .arguments import Device, Int8, Model, load_model, slow_imports
 
 
@@ -35,7 +36,6 @@ def serve(
 ) -> None:
     """Serve a model through OpenAI's API, with a chat page."""
     with slow_imports():
-        from ..faq import is_bot
         from ..serving.app import create_app
         from ..serving.gate import Access
         from ..serving.listener import create_server, listen

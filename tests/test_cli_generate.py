@@ -241,6 +241,13 @@ def test_a_missing_extra_names_its_install_command(monkeypatch, capsys, tmp_path
     assert capsys.readouterr().err.endswith('pip install ".[gguf]"\n')
 
 
+def test_the_program_writes_only_its_result(folder):
+    program = [sys.executable, "-c", "import sys, sai.cli; sys.exit(sai.cli.main())"]
+    words = ["score", "xin chào", "--model", folder, "--device", "cpu"]
+    done = subprocess.run([*program, *words], capture_output=True, encoding="utf-8", check=True)
+    assert (json.loads(done.stdout)["text"], done.stderr) == ("xin chào", "")
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, sai.cli; sai.cli.main(['generate', '--help']); print(*sys.modules)"
     words = subprocess.check_output([sys.executable, "-c", code], text=True).split()
