@@ -5,17 +5,32 @@ import { call, explain } from "./api.js";
 import { questionButtons } from "./chat.js";
 import { $, onSubmit } from "./dom.js";
 
+const STARTER = {
+  invitation:
+    "Mô hình mẫu này thuộc lòng một câu giới thiệu về khoảng 1.500 địa danh, nhân vật và khái niệm. " +
+    "Nó có thể nhầm, nên hãy kiểm tra lại. Ví dụ:",
+  examples: ["Hà Nội là gì?", "Nguyễn Du là ai?", "Phở là gì?"],
+};
+
 let askingForModel = false;
+
+function invite({ invitation, examples }) {
+  $("invitation").textContent = invitation;
+  $("examples").replaceChildren(...questionButtons(examples));
+}
 
 async function showModel() {
   askingForModel = true;
   try {
     const [model] = (await (await call("v1/models")).json()).data;
     $("model").textContent = model.id;
-    for (const each of document.querySelectorAll(".for-search")) each.hidden = Boolean(model.taught);
-    for (const each of document.querySelectorAll(".for-taught")) each.hidden = !model.taught;
-    $("examples").replaceChildren(...questionButtons(model.examples ?? []));
-    if (model.taught) select($("chat-tab")); // A bot cannot restore accents.
+    if (model.taught) {
+      select($("chat-tab")); // A bot cannot restore accents.
+      for (const each of document.querySelectorAll(".for-search")) each.hidden = true;
+      invite({ invitation: "Xin chào! Bạn cần hỏi gì? Ví dụ:", examples: model.examples });
+    } else if (model.id === "sai-starter") {
+      invite(STARTER);
+    }
   } catch (error) {
     $("server-problem").textContent = explain(error);
   }

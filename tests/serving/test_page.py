@@ -321,6 +321,16 @@ def test_a_wrong_key_is_named_and_a_right_one_works_with_either_button(page, mod
         expect(page.locator(".assistant summary")).to_be_visible()
 
 
+def test_only_the_starter_offers_its_topics(page, model, tokenizer):
+    expect(page.locator("#examples button")).to_have_count(0)
+    with live_server(model, tokenizer, name="sai-starter") as server:
+        page.goto(server.url)
+        configure(page, max_tokens=2)
+        page.get_by_role("button", name="Phở là gì?").click()
+        expect(page.locator(".assistant summary")).to_be_visible()
+    assert posts(page)[-1]["messages"] == [{"role": "user", "content": "Phở là gì?"}]
+
+
 def test_a_taught_bot_has_buttons_for_questions_and_no_settings(page, bot, tokenizer):
     first, near = bot.faq.rows[0], "phí giao hàng bao nhiêu tiền"
     suggested = bot.reply(near, threshold=1)
