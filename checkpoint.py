@@ -20,7 +20,7 @@ MODEL_FILE = re.compile(
     rf"{_WEIGHTS_FILE.pattern}|tokenizer\.model|chat_template\.jinja"
     r"|(config|generation_config|tokenizer|tokenizer_config|added_tokens|faq)\.json"
 )
-# Those, and what others write. Left from an earlier model, a loader would read them with the new.
+# Those, and the files that other tools write. A loader would read any that an earlier model left.
 LOADED_FILE = re.compile(
     rf"{MODEL_FILE.pattern}|(adapter_config|special_tokens_map)\.json"
     r"|(model|pytorch_model|adapter_model)[\w.-]*\.(safetensors|bin)(\.index\.json)?"

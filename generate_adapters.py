@@ -3,11 +3,9 @@
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from torch import nn
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def check_adapters(model: nn.Module, wrapper: object = None) -> None:
@@ -38,9 +36,11 @@ def checks_adapters[Method: Callable[..., Any]](method: Method) -> Method:
 
 
 class _CheckedMethod:
-    """A tuned prompt lives in PEFT's wrapper, and leaves no mark on the model inside.
+    """A method that finds out which PEFT model, if any, it was fetched through.
 
-    The wrapper shows itself only when its `__getattr__` fetches the method, so we look then.
+    A tuned prompt lives in PEFT's wrapper, and leaves no mark on the model inside. The wrapper
+    shows itself only when its `__getattr__` fetches the method, so the caller's frame is the one
+    place to look, short of patching PEFT or hooking every module in the process.
     """
 
     def __init__(self, method: Callable[..., Any]) -> None:

@@ -14,7 +14,7 @@ from .generate_tensors import generate_tensors
 from .operators import gather_weights
 from .operators_int8 import quantize_int8
 from .protocols import LanguageModel, Tokenizer
-from .scoring import score
+from .scoring import Score, score
 
 HUB_ARGUMENTS = (
     *("cache_dir", "force_download", "proxies", "local_files_only"),
@@ -44,11 +44,11 @@ class SAIGenerationMixin:
             if isinstance(arguments[0], Mapping):
                 raise ValueError("give a list of messages, or unpack a tokenizer's output with **")
             if len(arguments) == 1:
-                options.setdefault("tokenizer", None)  # for an error that says what is missing
+                options.setdefault("tokenizer", None)  # The error will then name what is missing.
             return self._generate_text(*arguments, **options)
         finally:
             if options.get("streamer") is not None:
-                options["streamer"].end()  # or an error would leave its reader waiting for ever
+                options["streamer"].end()  # Without this, an error would leave its reader waiting.
 
     @checks_adapters
     def stream(self, /, *arguments: Any, **options: Any) -> Generator[str]:
@@ -57,11 +57,11 @@ class SAIGenerationMixin:
 
     @checks_adapters
     def score(
-        self: Any,
+        self: LanguageModel,
         texts: str | Iterable[str],
         tokenizer: Tokenizer,
         context: str | Iterable[str | None] | None = None,
-    ) -> Any:
+    ) -> Score | list[Score]:
         """How likely a text is, as a `Score`; or a list of them, for a list of texts.
 
         Each is read after `context`, which is one string for all or a list with one for each.
@@ -69,13 +69,13 @@ class SAIGenerationMixin:
         return score(self, texts, tokenizer, context)
 
     # A model that does not answer by searching overrides these three.
-    def _generate_text(self: Any, /, *arguments: Any, **options: Any) -> Any:
+    def _generate_text(self: LanguageModel, /, *arguments: Any, **options: Any) -> Any:
         return generate(self, *arguments, **options)
 
-    def _stream_text(self: Any, /, *arguments: Any, **options: Any) -> Generator[str]:
+    def _stream_text(self: LanguageModel, /, *arguments: Any, **options: Any) -> Generator[str]:
         return stream(self, *arguments, **options)
 
-    def _generate_ids(self: Any, /, *arguments: Any, **options: Any) -> Tensor:
+    def _generate_ids(self: LanguageModel, /, *arguments: Any, **options: Any) -> Tensor:
         return generate_tensors(self, *arguments, **options)
 
     def quantize(self: Any, kind: str) -> Any:
@@ -124,12 +124,14 @@ class SAIGenerationMixin:
             self._use_generation_config(GenerationConfig.from_pretrained(source, **hub))
 
     def _use_generation_config(self, config: GenerationConfig) -> None:
-        config.do_sample = bool(config.do_sample)  # left unset, `pipeline` would sample
-        config._from_model_config = None  # or loading would drop our own keys, such as `penalty`
+        config.do_sample = bool(config.do_sample)  # If it were unset, `pipeline` would sample.
+        # If this flag were saved, loading would drop our own keys, such as `penalty`.
+        config._from_model_config = None
         self.generation_config = config
 
 
 def _first_by_position(arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
+    """Move a prompt that was given by keyword out of `options`, to the front of the arguments."""
     names = [name for name in ("prompt", "messages", "input_ids", "inputs") if name in options]
     if not isinstance(options.get("input_ids"), Tensor | None):
         raise ValueError('input_ids must be a tensor; give the tokenizer return_tensors="pt"')

@@ -16,7 +16,7 @@ Prompt = str | Sequence[Mapping[str, Any]]
 
 MAX_PROMPT_CHARACTERS = 1_000_000
 MAX_MESSAGES = 10_000
-CUT = "\ufdd0"  # a noncharacter
+CUT = "\ufdd0"  # Unicode keeps this code point for a program's own use, so it can mark a place.
 
 # SAI calls its own turns "model"; every other chat template expects "assistant".
 ROLES = {"system": "system", "user": "user", "assistant": "assistant", "model": "assistant"}
@@ -139,12 +139,16 @@ def check_texts(texts: Sequence[str], name: str) -> None:
     if (size := sum(map(len, texts))) > MAX_PROMPT_CHARACTERS:
         raise ValueError(f"{name} has {size:,} characters; the limit is {MAX_PROMPT_CHARACTERS:,}")
     for text in texts:
-        to_utf8(text)
-        if "\0" in text:
-            raise ValueError(
-                "the text holds a NUL character, as UTF-16 does when read as UTF-8; "
-                "check its encoding"
-            )
+        check_encoding(text)
+
+
+def check_encoding(text: str) -> None:
+    """Refuse a text that was decoded wrongly."""
+    to_utf8(text)
+    if "\0" in text:
+        raise ValueError(
+            "the text holds a NUL character, as UTF-16 does when read as UTF-8; check its encoding"
+        )
 
 
 def to_utf8(text: str) -> bytes:

@@ -88,7 +88,7 @@ class SAIForCausalLM(SAIGenerationMixin, StrictCheckpoint, TransformerModel, Pre
         **kwargs: Any,
     ) -> CausalLMOutputWithPast:
         """Logits, with a loss if given `labels`; given `shift_labels`, the loss alone."""
-        shift_labels = kwargs.get("shift_labels")  # as a parameter, Trainer would demand it
+        shift_labels = kwargs.get("shift_labels")  # Trainer would demand it, were it a parameter.
         features: Any = self.features(
             input_ids, attention_mask, position_ids, inputs_embeds, **kwargs
         )

@@ -27,7 +27,7 @@ from .search_rules import (
 
 @dataclass(frozen=True)
 class Rules:
-    """What the calling convention decides."""
+    """The rules in which generating from text differs from generating from tensors."""
 
     stop_ids: Sequence[int] = ()
     never_ids: Sequence[int] = ()
@@ -126,7 +126,7 @@ class Search:
             empty = [0] * (new_width - len(chosen))
             tokens += [each.ids[-1] for each in beams.live[: len(chosen)]] + empty
             parents += chosen + empty
-            sources += [row * width + parent for parent in chosen + empty]
+            sources += [row * width + parent for parent in chosen + empty]  # rows of the history
         step = np.array([tokens, parents, sources]).reshape(3, -1, new_width)
         if new_width > 1:
             self._history = self._history.reshape(-1, self._history.shape[2]).take(step[2], axis=0)

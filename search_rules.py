@@ -12,9 +12,9 @@ import numpy as np
 from .search_options import SearchOptions
 
 LOOP_FACTOR = 4  # even exempt tokens may not repeat a run this many times the n-gram's length
-GROUP = 16
+GROUP = 16  # logits that `_largest_by_groups` first reduces to their maximum
 MOST_PASSES = 8  # up to this many, the largest logits are quickest found one at a time
-CACHED_LOGITS = 100_000
+CACHED_LOGITS = 100_000  # about as many as fit in a processor core's cache
 NOT_FINITE = "the model's logits are not finite: its weights are damaged, or overflow float16"
 
 
@@ -82,10 +82,8 @@ def take_largest(logits: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray
     if count > MOST_PASSES:
         ids = _largest_by_groups(logits, count)
         return ids, logits.take(ids + starts)
-    ids, values = (
-        np.empty((len(logits), count), np.int64),
-        np.empty((len(logits), count), logits.dtype),
-    )
+    ids = np.empty((len(logits), count), np.int64)
+    values = np.empty(ids.shape, logits.dtype)
     # A few rows at a time, so that every pass finds them in the processor's cache.
     step = max(1, CACHED_LOGITS // logits.shape[1])
     for start in range(0, len(logits), step):

@@ -1,5 +1,6 @@
 """Each kind of PEFT adapter changes the answer as it changes `forward`, or is refused."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -13,25 +14,25 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 IDS = torch.tensor([[0, 1, 7, 23], [1, 5, 6, 7]])
 lora = partial(LoraConfig, task_type="CAUSAL_LM", target_modules=["wo"], init_lora_weights=False)
+ia3 = IA3Config(target_modules=["down"], feedforward_modules=["down"], init_ia3_weights=False)
+ADAPTERS = {
+    "embedding": (lora(target_modules=["embed"]), "torch"),
+    "head": (lora(target_modules=["lm_head"]), "numba"),
+    "dora": (lora(use_dora=True), "torch"),
+    "bias": (lora(lora_bias=True), "numba"),
+    "saved norm": (lora(modules_to_save=["norm"]), "numba"),
+    "tokens": (lora(trainable_token_indices={"embed": [23]}), "torch"),
+    "ia3": (ia3, "torch"),
+}
 
 
-@pytest.mark.parametrize(
-    "config",
-    [
-        lora(target_modules=["embed"]),
-        lora(target_modules=["lm_head"]),
-        lora(use_dora=True),
-        lora(lora_bias=True),
-        lora(modules_to_save=["norm"]),
-        lora(trainable_token_indices={"embed": [23]}),
-        IA3Config(target_modules=["down"], feedforward_modules=["down"], init_ia3_weights=False),
-    ],
-    ids=["embedding", "head", "dora", "bias", "saved norm", "tokens", "ia3"],
-)
-def test_decoding_follows_the_adapter(config):
+@pytest.mark.parametrize(("config", "back_end"), ADAPTERS.values(), ids=ADAPTERS)
+def test_decoding_follows_the_adapter(config, back_end):
     model = tiny_model(vocab_size=50)
     get_peft_model(model, config).eval()
-    assert largest_error(model, model, [[1, 23, 5], [23]], beams=2) < 1e-4
+    fallback = pytest.warns(RuntimeWarning, match="SAI decodes with PyTorch")
+    with fallback if back_end == "torch" else nullcontext():
+        assert largest_error(model, model, [[1, 23, 5], [23]], 2, back_end=back_end) < 1e-4
 
 
 @pytest.mark.parametrize(
