@@ -51,7 +51,7 @@ class SAIGenerationMixin:
                 options["streamer"].end()  # Without this, an error would leave its reader waiting.
 
     @checks_adapters
-    def stream(self, /, *arguments: Any, **options: Any) -> Generator[str]:
+    def stream(self: Any, /, *arguments: Any, **options: Any) -> Generator[str]:
         """Yield the answer to one prompt in pieces; the arguments are those of `generate`."""
         return self._stream_text(*_first_by_position(arguments, options), **options)
 

@@ -27,16 +27,17 @@ SECONDS_IF_CACHED, SECONDS_OTHERWISE = 1.5, 30
 class ModelSource:
     name: str  # a folder, or a Hub id
     revision: str | None = None
-    cached_only: bool = False
+    cached_id: str | None = None  # the Hub id, when `name` is the folder of its cached copy
 
     def __str__(self) -> str:
         """A name that `locate` takes."""
-        return f"{self.name}@{self.revision}" if self.revision else self.name
+        name = self.cached_id or self.name
+        return f"{name}@{self.revision}" if self.revision else name
 
     @property
     def options(self) -> dict[str, Any]:
-        """For `from_pretrained`."""
-        return {"revision": self.revision or "main", "local_files_only": self.cached_only}
+        """For `from_pretrained`, after `name`."""
+        return {"revision": self.revision or "main"}
 
     def file(self, name: str) -> Path | None:
         """One of the model's files, downloaded if need be; None if it has no such file."""
@@ -74,7 +75,7 @@ def _on_the_hub(name: str, revision: str | None) -> ModelSource:
     """Ask the Hub once. Left to itself, Transformers would retry for every file of the model."""
     weights = ("model.safetensors", "model.safetensors.index.json")
     found = (try_to_load_from_cache(name, file, revision=revision) for file in weights)
-    cached = any(isinstance(path, str) for path in found)
+    cached = next((Path(path).parent for path in found if isinstance(path, str)), None)
     error = _ask_hub(name, revision, SECONDS_IF_CACHED if cached else SECONDS_OTHERWISE)
     if error is None or isinstance(error, EntryNotFoundError):
         return ModelSource(name, revision)
@@ -82,7 +83,9 @@ def _on_the_hub(name: str, revision: str | None) -> ModelSource:
         if not isinstance(error, OfflineModeIsEnabled):
             logger = logging.getLogger(__name__)
             logger.warning("The Hub did not supply %s, so the cached copy is used.", name)
-        return ModelSource(name, revision, cached_only=True)
+        # Given an id, the Hub's client would wait three seconds on a request of its own, even with
+        # `local_files_only`. Given the folder, it is never called.
+        return ModelSource(str(cached), revision, cached_id=name)
     if isinstance(error, RevisionNotFoundError):
         raise FileNotFoundError(f"the Hub's model {name} has no revision {revision!r}")
     if isinstance(error, GatedRepoError):

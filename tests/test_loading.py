@@ -3,6 +3,7 @@
 import json
 import shutil
 import threading
+from pathlib import Path
 
 import hub_stand_in
 import pytest
@@ -99,6 +100,8 @@ def test_a_cached_model_loads_after_one_failed_request(requests, monkeypatch, tm
         assert is_model(loaded := sai.load("lan/model@v1", "cpu"), 1)
         assert loaded[0].generation_config.penalty == 1
         assert len(requests) <= 1
+        assert loaded[0].name_or_path == "lan/model@v1"
+        assert Path(loaded[1].name_or_path).is_relative_to(tmp_path)  # It was read as a folder.
         with pytest.raises(ConnectionError, match="no folder lan/other, and the Hub cannot be"):
             sai.load("lan/other")
     finally:
