@@ -63,13 +63,13 @@ def letter_cases(words: Sequence[Word]) -> list[Case]:
     cases: list[Case] = []
     for capitalised, group in groupby(words, lambda word: word.may_change and word.typed.istitle()):
         run = list(group)
-        before = words[len(cases) - 1].plain if cases else "."
         if not capitalised:
             lower = (word.typed.islower() for word in run)
             cases += [Case.NOT_A_NAME if each else Case.SAYS_NOTHING for each in lower]
         elif len(run) > LONGEST_NAME:
             cases += [Case.SAYS_NOTHING] * len(run)
         else:
+            before = words[len(cases) - 1].plain if cases and not run[0].first else "."
             within = before[-1].isalnum() or before.endswith(_WITHIN_SENTENCE)
             cases += [Case.NAME if within else Case.SAYS_NOTHING] + [Case.NAME] * (len(run) - 1)
     # Lower case says something only where the writer does give names their capitals.

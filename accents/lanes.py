@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from ..search_rules import log_sum_exp
 LANE_WIDTH = 8  # tokens a pass; a wider lane holds more searches, whose slots slow its attention
 FIRST_SLOTS = 512  # in a lane; the buffer grows if that is not enough
 
-Past = int  # one bit for each slot that holds a token of a hypothesis
+type Past = int  # one bit for each slot that holds a token of a hypothesis
 
 
 class Question(NamedTuple):
@@ -43,10 +43,10 @@ class Round(NamedTuple):
     kept: Past  # the slots that the search still needs, beside those in its questions
 
 
-Result = TypeVar("Result")
-Search = Generator[Round, list[Answer], Result]
+type Search[Result] = Generator[Round, list[Answer], Result]
 
-_PADDING = Question(0, 0, np.zeros(0, np.int64))
+NO_TOKENS = np.zeros(0, np.int64)
+_PADDING = Question(0, 0, NO_TOKENS)
 
 
 @dataclass(eq=False)

@@ -23,7 +23,7 @@ _INLINE = (
     r"&#?\w+;",  # &nbsp;
     r"`[^`]+`|(?<=\])\([^()\s]+\)",  # Markdown's code, and the target of a link
     r"\{\\[^{}]*\}",  # {\an8}, in subtitles
-    r"\{\{[^{}]*\}\}|\{%[^{}]*%\}|\{\w+\}|\$[a-z]\w*|%\(\w+\)\w|%[sd]\b",  # placeholders
+    r"\{\{[^{}]*\}\}|\{%[^{}]*%\}|\{\w[^{}\s]*\}|\$[a-z]\w*|%\(\w+\)\w|%[sd]\b",  # placeholders
     r"\"\w+\":",  # a key in JSON
 )
 _ASS_INLINE = (r"\{[^{}]*\}", r"\\[nh]")
@@ -31,7 +31,7 @@ _ENDS = [re.compile(end, re.IGNORECASE) for end in _BLOCKS.values()]
 _MARKUP = re.compile("|".join([*(f"({start})" for start in _BLOCKS), *_INLINE]), re.IGNORECASE)
 _ASS_MARKUP = re.compile("|".join(_ASS_INLINE), re.IGNORECASE)
 
-_TIMING = re.compile(r"\s*[\d:.,]+\s*-->\s*\d")
+_TIMING = re.compile(r"\s*(\d+:){1,2}\d+[.,:]\d+\s*-->")
 _ASS_DIALOGUE = re.compile(r"Dialogue:(?:[^,]*,)\s*\d+:\d\d:\d\d(?:[^,]*,){8}")
 _FIRST_LINE = re.compile(r"(WEBVTT)\b|(\[Script Info\])", re.IGNORECASE)
 
@@ -55,7 +55,7 @@ class Markup:
 
     def __init__(self) -> None:
         self._kind: str | None = None  # known from the first line that is not blank
-        self._in_cue = False
+        self.in_cue = False
         self._block_end: re.Pattern[str] | None = None
 
     def prose(self, line: str) -> Iterator[Span]:
@@ -67,8 +67,10 @@ class Markup:
         if dialogue := _ASS_DIALOGUE.match(line):
             yield from self._between(_ASS_MARKUP, line, dialogue.end())
         elif blank or _TIMING.match(line):
-            self._in_cue = not blank
-        elif self._kind == "text" or (self._kind == "vtt" and self._in_cue):
+            if self.in_cue:  # a block that a cue left open ends with it
+                self._block_end = None
+            self.in_cue = not blank
+        elif self._kind == "text" or (self._kind == "vtt" and self.in_cue):
             yield from self._between(_MARKUP, line, 0)
 
     def _between(self, markup: re.Pattern[str], line: str, start: int) -> Iterator[Span]:

@@ -36,18 +36,11 @@ class Choices(NamedTuple):
 
 
 class Place(NamedTuple):
-    choices: Choices
+    """One word of a passage, as the search sees it."""
+
+    forms: tuple[str, ...]
+    tree: Tree
     costs: Sequence[float]  # of each form, on evidence that the model does not see
-
-    def as_typed(self) -> Place:
-        """The same place with no choice."""
-        return self._replace(choices=self.choices._replace(tree=self.choices.typed))
-
-
-def fixed_place(ids: Sequence[int]) -> Place:
-    """Tokens that every hypothesis reads."""
-    tree = Tree({0: ids})
-    return Place(Choices(("",), tree, tree), [0.0])
 
 
 class Speller:

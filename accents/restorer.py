@@ -28,7 +28,7 @@ BEFORE, OWN, AFTER = 32, 128, 8
 SORTED_AT_ONCE = 512  # passages; the longest start first, so that the lanes finish together
 PASSAGES_A_LANE = 3  # about as many as fill it
 
-_LINE = re.compile(r"\ufeff?([^\r\n]*)(?:\r\n?|\n|$)")
+_LINE = re.compile(r"(?!\z)\ufeff?([^\r\n]*)(?:\r\n?|\n|\z)")
 
 
 class Restorer:
@@ -98,9 +98,17 @@ def _longest_first(item: tuple[int, Passage]) -> int:
 
 
 def _passages(text: str, markup: Markup) -> Iterator[Passage]:
-    for line in _LINE.finditer(text):
-        if line[0]:  # the pattern also matches nothing, at the end of the text
-            yield from _overlapping(find_words(line[1], markup.prose(line[1]), line.start(1)))
+    """A passage lies within a line, or within a subtitle's cue, whose lines are read as one."""
+    lines = _LINE.finditer(text)
+
+    def words_from(first: re.Match[str]) -> Iterator[Word]:
+        for line in chain([first], lines):
+            yield from find_words(line[1], markup.prose(line[1]), line.start(1))
+            if not markup.in_cue:
+                return
+
+    for first in lines:
+        yield from _overlapping(words_from(first))
 
 
 def _overlapping(words: Iterator[Word]) -> Iterator[Passage]:

@@ -10,7 +10,7 @@ from functools import reduce
 from operator import itemgetter, le, or_
 from typing import NamedTuple
 
-from .lanes import Past, Question, Round, Search
+from .lanes import NO_TOKENS, Past, Question, Round, Search
 from .places import Place, Tree
 
 # Scores are natural logarithms of probabilities.
@@ -27,9 +27,12 @@ class Hypothesis(NamedTuple):
     token: int  # its last, which the network has yet to read
 
 
-def search(first_token: int, places: Sequence[Place], beams: int) -> Search[Hypothesis]:
-    """Find the likeliest spellings of the places."""
-    live = [Hypothesis(0.0, (), 0, first_token)]
+def search(opening: Sequence[int], places: Sequence[Place], beams: int) -> Search[Hypothesis]:
+    """Find the likeliest spellings of the places. The ids of `opening` are read, but not scored."""
+    past = 0
+    for token in opening[:-1]:
+        [(past, _)] = yield Round([Question(past, token, NO_TOKENS)], 0)
+    live = [Hypothesis(0.0, (), past, opening[-1])]
     for place in places:
         live = yield from _extend(live, place, beams)
     return live[0]
@@ -38,7 +41,7 @@ def search(first_token: int, places: Sequence[Place], beams: int) -> Search[Hypo
 def _extend(live: list[Hypothesis], place: Place, beams: int) -> Search[list[Hypothesis]]:
     """The best ways to continue `live` through one more place."""
     finished: list[Hypothesis] = []
-    unfinished: list[tuple[Hypothesis, Tree]] = [(each, place.choices.tree) for each in live]
+    unfinished: list[tuple[Hypothesis, Tree]] = [(each, place.tree) for each in live]
     best, costs, margin = -math.inf, place.costs, MARGINS[0]
     while unfinished:
         questions = [Question(each.past, each.token, tree.tokens) for each, tree in unfinished]

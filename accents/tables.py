@@ -12,7 +12,9 @@ from .edits import Edit, apply_edits
 
 ROWS_AT_ONCE = 5_000
 
-Restore = Callable[[Sequence[str]], list[str]]
+_FORMULA = re.compile(r"=(?![)>])")  # a message may start with "=))" or "=>"
+
+type Restore = Callable[[Sequence[str]], list[str]]
 
 
 def header_with(columns: Sequence[str]) -> tuple[HeaderTest, str]:
@@ -32,7 +34,7 @@ def column_indices(names: Sequence[str], columns: Sequence[str]) -> list[int]:
 
 def restore_cells(cells: Iterable[str], restore: Restore) -> dict[str, str]:
     """What each of the cells becomes. A repeated cell is restored once, and a formula never."""
-    texts = [cell for cell in dict.fromkeys(cells) if not cell.startswith("=")]
+    texts = [cell for cell in dict.fromkeys(cells) if not _FORMULA.match(cell)]
     return dict(zip(texts, restore(texts), strict=True))
 
 

@@ -23,6 +23,7 @@ class Word(NamedTuple):
     plain: str  # in lower case, with composed accents
     spaced: bool  # whether the model reads a space before it
     may_change: bool
+    first: bool  # in its line, or after markup
 
 
 def find_words(line: str, prose: Iterable[Span], offset: int = 0) -> Iterator[Word]:
@@ -38,5 +39,5 @@ def find_words(line: str, prose: Iterable[Span], offset: int = 0) -> Iterator[Wo
                 letters = plain.isalpha() and len(plain) == len(compose(typed)) and not address
                 spaced = start != end or (letters and line[start - 1] in _CLOSING)
                 spaced &= plain[0] not in _CLOSING
-                end = part.end()
-                yield Word(offset + start, offset + end, typed, plain, spaced, letters)
+                first, end = end < 0, part.end()
+                yield Word(offset + start, offset + end, typed, plain, spaced, letters, first)

@@ -104,16 +104,18 @@ def _rewrite(xml: str, cells: Sequence[tuple[re.Match[str], str]], restore: Rest
 
 
 def _run_text(run: re.Match[str]) -> str:
-    return html.unescape(run[2]).replace(CARRIAGE_RETURN, "\r")
+    # In XML, a line ending that is not escaped reads as a line feed.
+    return html.unescape(re.sub(r"\r\n?", "\n", run[2])).replace(CARRIAGE_RETURN, "\r")
 
 
 def _fill_runs(body: str, text: str) -> str:
     """Deal the new text out to the runs, so that each letter keeps its formatting."""
+    carriage_return = CARRIAGE_RETURN if CARRIAGE_RETURN in body else "&#13;"
 
     def fill(run: re.Match[str]) -> str:
         nonlocal text
         length = len(_run_text(run)) if _RUN.search(body, run.end()) else len(text)
         share, text = text[:length], text[length:]
-        return run[1] + html.escape(share, quote=False).replace("\r", CARRIAGE_RETURN)
+        return run[1] + html.escape(share, quote=False).replace("\r", carriage_return)
 
     return _RUN.sub(fill, body)

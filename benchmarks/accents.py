@@ -1,6 +1,6 @@
 """Accuracy and speed of accent restoration.
 
-    python benchmarks/accents.py [FILE[:SPLIT]...] [--model M] [--device D] [--words N]
+    python benchmarks/accents.py [FILE[:SPLIT]...] [--model M] [--trained-on FILE] [--words N]
 
 It measures the model-written messages, names and addresses in accents_texts/, and then each FILE
 of {"text": ...} rows. With :SPLIT, only the rows whose "split" has that value count.
@@ -12,7 +12,6 @@ import random
 import re
 import time
 import unicodedata
-from collections import Counter
 from pathlib import Path
 
 import sai
@@ -24,6 +23,8 @@ from sai.files.text import read_json_lines
 TEXTS = Path(__file__).with_name("accents_texts")
 WORD = re.compile(r"(?:[^\W\d_][\u0300-\u036f]*)+")
 OLD_PLACEMENT = re.compile(f"(o(?=.[ae]$)|u(?=.y$))([{TONES}])(.)")
+RETYPED_WORDS = 2_500  # from each file, for partly accented and half-typed text
+LONGEST_OPENING = 3  # in words
 STROKE = "\u0335"  # stands for the bar of đ, which Unicode does not decompose
 MARK = re.compile(r"[\u0300-\u036f]")
 
@@ -41,9 +42,19 @@ def read(location):
         yield from filter(WORD.search, unicodedata.normalize("NFC", text).splitlines())
 
 
-def sample(lines, words):
-    """Random lines, the same in every run, until they hold so many words."""
-    lines = list(dict.fromkeys(lines))
+def plain_words(line):
+    return tuple(WORD.findall(line.lower()))
+
+
+def seen_lines(paths):
+    """The words of each training line, also without an opening such as "Họ và tên:"."""
+    lines = {plain_words(line) for path in paths for line in read(path)}
+    return {words[start:] for words in lines for start in range(LONGEST_OPENING + 1)}
+
+
+def sample(lines, words, seen=()):
+    """Random unseen lines, the same in every run, until they hold so many words."""
+    lines = [line for line in dict.fromkeys(lines) if plain_words(line) not in seen]
     random.Random(0).shuffle(lines)
     for line in lines:
         if words <= 0:
@@ -81,18 +92,6 @@ def half_typed(line, rng):
     return WORD.sub(type_word, line)
 
 
-def most_frequent_forms(paths, unseen):
-    counts = Counter()
-    for path in paths:
-        for line in read(path):
-            if line not in unseen:
-                counts.update(WORD.findall(line.lower()))
-    merged = Counter()
-    for word, count in counts.items():
-        merged[spelling(word)] += count
-    return {strip_accents(word): word for word, _ in reversed(merged.most_common())}
-
-
 def words_of(lines):
     return WORD.findall("\n".join(lines))
 
@@ -106,7 +105,7 @@ def share(flags):
     return f"{sum(flags) / len(flags):.1%}" if flags else "-"
 
 
-def measure(restorer, lines, forms, bare_only):
+def measure(restorer, lines, bare_only):
     """One row of the table, by column."""
     bare = [strip_accents(line) for line in lines]
     start = time.perf_counter()
@@ -114,15 +113,13 @@ def measure(restorer, lines, forms, bare_only):
     seconds = time.perf_counter() - start
     scores = right(lines, restored)
     row = {"Words": f"{len(scores):,}", "Right": share(scores)}
-    if forms:
-        guesses = [forms.get(word.lower(), word) for word in words_of(bare)]
-        row["Baseline"] = share(right(lines, guesses))
     if not bare_only:
         rng = random.Random(0)
-        typed = [partly_accented(line, rng) for line in lines]
-        row["Partly accented"] = share(right(lines, restorer.restore(typed)))
-        typed = [half_typed(line, rng) for line in lines]
-        pairs = zip(words_of(typed), right(lines, restorer.restore(typed)), strict=True)
+        some = list(sample(lines, RETYPED_WORDS))
+        typed = [partly_accented(line, rng) for line in some]
+        row["Partly accented"] = share(right(some, restorer.restore(typed)))
+        typed = [half_typed(line, rng) for line in some]
+        pairs = zip(words_of(typed), right(some, restorer.restore(typed)), strict=True)
         row["Half-typed words"] = share([ok for word, ok in pairs if strip_accents(word) != word])
         changed = [new != old for new, old in zip(restorer.restore(lines), lines, strict=True)]
         row["Correct lines changed"] = f"{sum(changed)} of {len(lines):,} ({share(changed)})"
@@ -133,9 +130,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("files", nargs="*", metavar="FILE[:SPLIT]")
     parser.add_argument("--half", choices=["test", "tune"], default="test", help="of our own texts")
-    parser.add_argument("--words", type=int, default=30_000, help="the most from each file")
-    parser.add_argument("--bare-only", action="store_true", help="a third of the work")
-    parser.add_argument("--train", nargs="*", default=[], help="text for the baseline")
+    parser.add_argument("--words", type=int, default=12_000, help="the most from each file")
+    parser.add_argument("--bare-only", action="store_true", help="only text with no accents")
+    parser.add_argument("--trained-on", nargs="*", default=[], help="lines to leave out")
     parser.add_argument("--model")
     parser.add_argument("--device")
     parser.add_argument("--beam-size", type=int, default=BEAMS)
@@ -147,11 +144,12 @@ def main():
     restorer = Restorer(model, tokenizer, arguments.beam_size)
     restorer.restore(["xin chao"])  # compiles the kernels
     locations = [*sorted(TEXTS.glob(f"*_{arguments.half}.txt")), *arguments.files]
-    tests = {Path(each).name: list(sample(read(each), arguments.words)) for each in locations}
-    forms = most_frequent_forms(arguments.train, set().union(*tests.values()))
+    seen = seen_lines(arguments.trained_on)
+    tests = {Path(each).name: list(sample(read(each), arguments.words, seen)) for each in locations}
+    del seen
 
     for index, (name, lines) in enumerate(tests.items()):
-        row = measure(restorer, lines, forms, arguments.bare_only)
+        row = measure(restorer, lines, arguments.bare_only)
         if index == 0:
             print("| Text |", " | ".join(row), "|\n|---|" + "--:|" * len(row))
         print("|", " | ".join((name, *row.values())), "|", flush=True)

@@ -48,6 +48,8 @@ def accents(
     """Restore the accents of Vietnamese text that was typed without them."""
     if words and input_file is not None:
         raise ValueError("give a text or --input, not both")
+    if words and Path(words[0]).suffix and Path(words[0]).is_file():
+        raise ValueError(f"{words[0]} is a file; to restore its text, put --input before it")
     path = "-" if input_file is None else input_file
     _check_kinds(path, bool(columns), out)
 

@@ -57,6 +57,7 @@ def test_a_capital_inside_a_sentence_speaks_for_a_name(restore):
     costs = {"gặp anh tuấn": 1, "gặp anh tuần": 0}
     assert restore("Gap anh Tuan", costs) == "gặp anh tuấn"
     assert restore("Gap anh tuan", costs) == restore("GAP anh TUAN", costs) == "gặp anh tuần"
+    assert restore("Gap anh<br>Tuan", costs) == "gặp anh tuần"  # it may start a sentence
 
 
 def test_a_capitalised_line_is_a_name_or_a_heading_as_the_model_finds_likelier(restore):

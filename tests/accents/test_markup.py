@@ -13,6 +13,7 @@ LINES = [
     "chu&nbsp;chu &amp; [b]chu[/b] [color=do]chu[/color] {\\an8}chu",
     "chu {ten}, {{ khach.ten }} $ten %(ten)s %d chu {% set a %}",
     "chu `ls ban` [chu](tai-lieu) chu <code>in ra</code> chu <!-- an di --> chu",
+    "10:00 --> 11:00 chu",
     '{"ten": "chu chu", "ma": 1}',
     "chu docs/huong-dan.md bao-cao.docx anh.JPG main.py tai-lieu/cu thu/ --in #hoc chu",
     "chu /home/an/tai-lieu ./chay C:\\tai\\lieu ~/anh chu",
@@ -22,6 +23,7 @@ LINES = [
 ]
 DOCUMENTS = {
     "srt": "1\n00:00:01,000 --> 00:00:02,500\n<i>chu chu</i>\n- chu\n\n2\n0:0:3,0 --> 0:0:4,0\nchu",
+    "open comment": "1\n0:0:1,0 --> 0:0:2,0\n{y:i}chu <!-- an\n\n2\n0:0:3,0 --> 0:0:4,0\nchu",
     "vtt": """WEBVTT - phim hay
 Language: vi
 

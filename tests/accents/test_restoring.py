@@ -126,6 +126,16 @@ def test_lines_are_the_same_alone_and_in_a_batch(tiny):
     assert tiny.restore(["\r\n".join(lines)]) == ["\r\n".join(alone)]
 
 
+def test_the_lines_of_a_cue_are_read_as_one(tiny):
+    layout = "1\n0:0:1,0 --> 0:0:2,0\n{}\n\n2\n0:0:3,0 --> 0:0:4,0\n{}\n"
+    cues = ["toi di hoc o truong, ban o nha", "<i>sao vay, em noi di</i>"]
+
+    def subtitles(cues):
+        return layout.format(*(cue.replace(", ", ",\n") for cue in cues))
+
+    assert tiny.restore([subtitles(cues)]) == [subtitles(tiny.restore(cues))]
+
+
 @pytest.mark.parametrize("count", [0, 1, 167, 168, 169, 296, 1000])
 def test_passages_decide_each_place_once_with_context_on_both_sides(count):
     cuts = list(restorer._overlapping(iter(range(count))))
@@ -179,6 +189,7 @@ def test_the_command_changes_only_accents(start, model, tokenizer, tmp_path, mon
     [
         ("--input none.txt", "none.txt"),
         ("toi --input -", "not both"),
+        ("t.csv --column ten", "put --input before it"),
         ("toi --column ten", "needs a file"),
         ("--input t.csv", "`ten`, `ma`; choose those to restore with --column"),
         ("--input t.csv --column ten --column que", "--column asks for `ten`, `que`"),

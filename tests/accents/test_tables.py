@@ -41,11 +41,11 @@ def test_only_the_named_columns_of_a_csv_change(seed, tmp_path, monkeypatch):
 
 
 def test_a_cell_is_restored_alone_once_and_never_as_a_formula(tmp_path):
-    (path := tmp_path / "t.csv").write_text('ten\nho, ten\n"noi ""o"""\nho, ten\n=cos(1)')
+    (path := tmp_path / "t.csv").write_text('ten\nho, ten\n"noi ""o"""\nho, ten\n=cos(1)\n=)) to')
     asked = []
     parts = restore_csv(path, ["ten"], lambda texts: asked.extend(texts) or mark(texts))
-    assert "".join(parts) == 'ten\nhô, ten\n"nôi ""ô"""\nhô, ten\n=cos(1)'
-    assert asked == ["ho, ten", 'noi "o"']
+    assert "".join(parts) == 'ten\nhô, ten\n"nôi ""ô"""\nhô, ten\n=cos(1)\n=)) tô'
+    assert asked == ["ho, ten", 'noi "o"', "=)) to"]
 
 
 @pytest.mark.parametrize("prefix", ["", "x:"])
@@ -69,6 +69,8 @@ def test_a_workbook_keeps_all_but_the_text_of_those_cells(prefix, tmp_path):
         book.add_worksheet("Khác").write_column("A1", ["khac", "toi"])
     with ZipFile(tmp_path / "plain.xlsx") as plain, ZipFile(tmp_path / "in.xlsx", "w") as source:
         parts = {name: plain.read(name) for name in plain.namelist()}
+        # Excel on Windows writes a cell's line feed as CR LF.
+        parts["xl/sharedStrings.xml"] = parts["xl/sharedStrings.xml"].replace(b"\n", b"\r\n")
         if prefix:
             xml = re.sub(rb"(</?)(?=\w)", rb"\1x:", parts["xl/worksheets/sheet1.xml"])
             parts["xl/worksheets/sheet1.xml"] = xml.replace(b"xmlns=", b"xmlns:x=")
