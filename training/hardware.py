@@ -1,10 +1,12 @@
 """From a stage and the machine at hand to Trainer's arguments."""
 
 import atexit
+import gc
 import os
 from pathlib import Path
 
 import torch
+from torch.distributed.device_mesh import DeviceMesh
 from transformers import TrainingArguments
 
 from .recipe import RunOptions, Stage
@@ -19,14 +21,22 @@ def is_first_process() -> bool:
 
 
 def leave_process_group_at_exit() -> None:
-    """PyTorch asks for this: otherwise processes end their connections in no fixed order."""
+    """End the group's threads before Python ends, or they can abort a run that has finished."""
     atexit.unregister(_leave_process_group)
     atexit.register(_leave_process_group)
 
 
 def _leave_process_group() -> None:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return
+    torch.distributed.destroy_process_group()
+    # The threads are joined only when the last reference to the group goes. FSDP's device meshes
+    # hold one, and DTensor's caches keep them for ever. Finished trainers hold others, in cycles.
+    gc.unfreeze()  # The command line freezes objects, which would hide them from both steps.
+    for found in gc.get_objects():
+        if type(found) is DeviceMesh:
+            found._pg_registry.clear()
+    gc.collect()
 
 
 def uses_cpu(options: RunOptions) -> bool:

@@ -1,6 +1,9 @@
 """`sai`, interrupted and resumed, with FSDP on for CPU processes: PyTorch can shard there too."""
 
+import atexit
 import itertools
+import os
+from pathlib import Path
 
 from accelerate import DistributedType, PartialState
 from accelerate.state import AcceleratorState
@@ -26,10 +29,24 @@ def interrupt_the_third_step(model):
         raise KeyboardInterrupt
 
 
+def gloo_threads():
+    """Their names, as Linux gives them. Other systems give none."""
+    names = [file.read_text().strip() for file in Path("/proc/self/task").glob("*/comm")]
+    return [name for name in names if "gloo" in name]
+
+
+def fail_if_threads_outlive_python():
+    if threads := gloo_threads():
+        print("still running at exit:", *threads, flush=True)
+        os._exit(1)  # An exception at exit would leave the status at 0.
+
+
 if __name__ == "__main__":
+    atexit.register(fail_if_threads_outlive_python)  # It runs after those that SAI registers.
     AcceleratorState.__init__ = set_up_with_fsdp
     hardware.is_sharded = lambda options: True
     SAIForCausalLM.after_optimizer_step = interrupt_the_third_step
     assert main() == 130
     assert main() == 0
     assert next(steps) == 3 + 3 + 3 + 1
+    assert gloo_threads() or not Path("/proc").exists(), "the threads have other names now"
