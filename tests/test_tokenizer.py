@@ -9,7 +9,7 @@ import unicodedata
 import pytest
 import sentencepiece
 from export_texts import EMOJI_SEQUENCES
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import sai
@@ -84,6 +84,7 @@ def test_calling_adds_bos_and_nothing_else(tokenizer, pieces):
 @given(chats, texts)
 def test_every_path_gives_a_chat_the_same_ids(tokenizer, history, question):
     chat = [*history, {"role": "user", "content": question + "?"}]
+    assume(not any("\0" in message["content"] for message in chat))  # A prompt may hold no NUL.
     ids = build_input(chat, tokenizer)
     rendered = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
     assert tokenizer.apply_chat_template(chat, add_generation_prompt=True).input_ids == ids
