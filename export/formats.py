@@ -15,7 +15,7 @@ from ..search_options import SearchOptions
 from ..tokenization_sai import EOS, IM_END
 from .card import write_card
 from .fast_tokenizer import to_fast_tokenizer
-from .kinds import EXPORTED_FOLDER, GGUF_FILE, MODELFILE
+from .kinds import EXPORTED_FOLDER, GGUF_FILE, LLAMA_MARK, MODELFILE
 from .llama import llama_config, llama_weights, to_llama
 from .ollama import modelfile_text
 
@@ -51,6 +51,7 @@ def export_llama(source: Source, out: str | Path, overwrite: bool = False) -> No
         tokenizer.model_max_length = llama.config.max_position_embeddings
         with _writing(out):
             _save(llama, tokenizer, folder)
+            (folder / LLAMA_MARK).touch()
 
 
 def export_gguf(

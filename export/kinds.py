@@ -1,19 +1,21 @@
 """How `sai export --overwrite` recognises its earlier outputs."""
 
+import re
 from pathlib import Path
 
-from ..checkpoint import MODEL_FILE, read_settings
+from ..checkpoint import MODEL_FILE
 from ..files.output_kinds import OutputKind
 from .card import MARK, is_edited
 
+LLAMA_MARK = ".sai-export"
 GGUF_HEAD_BYTES = 1_000_000  # the byte tokens come first in the vocabulary, near the file's start
 
 
 def _is_exported_folder(folder: Path) -> bool:
-    """A Hub folder has our card. A Llama folder has no card, and is otherwise stock."""
+    """A Hub folder has our card. A Llama folder is stock, so it has an empty file as its mark."""
     file = folder / "README.md"
     if not file.exists():
-        return read_settings(folder / "config.json").get("model_type") == "llama"
+        return (folder / LLAMA_MARK).exists()
     card = file.read_text(encoding="utf-8-sig")
     if is_edited(card):
         raise FileExistsError(
@@ -36,7 +38,7 @@ def _is_exported_modelfile(file: Path) -> bool:
 EXPORTED_FOLDER = OutputKind(
     "a folder from `sai export`",
     _is_exported_folder,
-    rf"{MODEL_FILE.pattern}|README\.md|training\.json|modeling_faq\.py",
+    rf"{MODEL_FILE.pattern}|README\.md|training\.json|modeling_faq\.py|{re.escape(LLAMA_MARK)}",
 )
 GGUF_FILE = OutputKind("a GGUF file from `sai export`", _is_exported_gguf)
 MODELFILE = OutputKind("a Modelfile from `sai export`", _is_exported_modelfile)

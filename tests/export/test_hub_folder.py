@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 import sai
 from sai.cli import main
+from sai.export.llama import to_llama
 
 OUTPUTS = {"hub": "out", "llama": "out", "gguf": "out.gguf"}
 
@@ -127,6 +128,7 @@ def test_overwrite_spares_the_source_and_folders_of_other_things(source, tmp_pat
     things += ["theirs.gguf", "mine.Modelfile", "annotated/notes.txt"]
     shutil.copytree(source, tmp_path / "trained")
     export(source, tmp_path / "annotated")
+    to_llama(sai.load(source, "cpu")[0]).save_pretrained(tmp_path / "their-llama")
     for name in things:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("{}")
@@ -134,7 +136,7 @@ def test_overwrite_spares_the_source_and_folders_of_other_things(source, tmp_pat
     words = ["export", "--overwrite", "--model", source, "--out"]
     for out in [source, tmp_path]:
         assert "holds the model" in refused(*words, out)
-    for out in ["photos", "run", "app", "data", "keys", "trained", "annotated"]:
+    for out in ["photos", "run", "app", "data", "keys", "trained", "annotated", "their-llama"]:
         assert "not replaced" in refused(*words, tmp_path / out)
     for out in ["theirs.gguf", "mine.gguf"]:
         assert "not replaced" in refused(*words, tmp_path / out, "--format", "gguf")
