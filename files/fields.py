@@ -18,13 +18,13 @@ FIELD_NAMES = {
     "instruction": ("instruction",),
     "input": ("input", "context"),
     "prompt": (
-        *("prompt", "question", "user", "câu hỏi", "cau hoi", "hỏi"),
-        *("questions", "patterns", "query"),
+        *("prompt", "question", "câu hỏi", "cau hoi", "hỏi", "questions", "patterns", "query"),
+        "user",  # Beside any of the others, it names who asked.
     ),
     "response": (
-        *("response", "answer", "completion", "output", "assistant"),
+        *("response", "answer", "completion", "output"),
         *("câu trả lời", "cau tra loi", "trả lời", "tra loi", "đáp án", "đáp"),
-        *("responses", "answers"),
+        *("responses", "answers", "assistant"),
     ),
 }
 

@@ -1,9 +1,6 @@
 """Taking a long stream of rows a bounded amount at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
 def in_groups[Item](

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-from ..generate_prompt import MAX_PROMPT_CHARACTERS, Message, read_question, to_utf8
+from ..generate_prompt import MAX_PROMPT_CHARACTERS, Message, check_encoding, read_question
 from .chats import read_chat
 from .fields import (
     USUAL_COLUMNS,
@@ -27,8 +27,6 @@ EXPECTED_PROMPT = (
 EXPECTED_TEXT = "expected `text` (or `văn bản`); name another column with --text-column"
 # An object, or a list of objects. A prompt in plain text may well start with a bracket or a quote.
 _STARTS_AS_JSON = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|$))')
-
-Item = TypeVar("Item")
 
 
 def read_prompts(
@@ -130,5 +128,5 @@ def _prompts_of(fields: dict[str, Any], system: str | None) -> list[list[Message
 
 def _texts_of(fields: dict[str, Any]) -> list[tuple[str, str | None]]:
     text, context = as_text(fields["text"], "text"), as_text(fields.get("input"), "context")
-    to_utf8(context + text)
+    check_encoding(context + text)
     return [(text, None if is_blank(context) else context)]

@@ -15,11 +15,12 @@ from .cell_formats import format_cell
 from .fields import Unreadable, is_blank
 
 MAX_UNPACKED_BYTES = 1_000_000_000
+MAX_ROWS = 2**20  # Excel's own limit
 NOT_CALCULATED = (
     "holds a formula with no stored result; open the file in a spreadsheet program and save it"
 )
 
-Cell = str | Unreadable
+type Cell = str | Unreadable
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +59,8 @@ def _read_rows(path: str | Path, sheet: Any) -> Iterator[SheetRow]:
     while True:
         with _explain_errors(path):
             number, row = next(rows, (0, ()))
+            if number > MAX_ROWS:  # openpyxl yields every empty row before one with a huge number
+                raise ValueError(f"the sheet {sheet.title} has over {MAX_ROWS:,} rows")
             cells = [_read_cell(cell, not_calculated) for cell in row]
         if not number:
             return

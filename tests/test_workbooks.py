@@ -145,6 +145,13 @@ def test_a_workbook_past_the_limit_is_not_unpacked(book, tmp_path, monkeypatch):
         rows_of(save(book, tmp_path))
 
 
+def test_a_row_past_excels_last_is_refused(book, tmp_path, monkeypatch):
+    monkeypatch.setattr("sai.files.workbooks.MAX_ROWS", 100)
+    fill(book.active, HEADER, ["a", "b"])
+    with pytest.raises(ValueError, match="the sheet Giá has over 100 rows"):
+        rows_of(save(book, tmp_path, '<row r="2"', '<row r="9000000000"'))
+
+
 def test_prompts_and_texts_from_a_workbook(book, tmp_path):
     fill(book.active, ["ID", "Tin nhắn", "context"], [7, "Alo"], [8, 2024, "Năm"])
     path = save(book, tmp_path)

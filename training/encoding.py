@@ -1,4 +1,4 @@
-"""An example as token ids. One that is only context, and is not learned, is written as ~id."""
+"""An example as marked ids: a token that is only context, and is not learned, is stored as ~id."""
 
 import numpy as np
 
@@ -6,9 +6,8 @@ from ..generate_prompt import Message, encode_by_template, encode_plain, is_sai
 from ..modeling_loss import IGNORE
 from ..protocols import Tokenizer
 from ..tokenization_sai import BOS, EOS, IM_END, IM_START
-from ..tokenization_text import normalize
+from ..tokenization_text import PLAIN, TextRules, normalize
 from .sources import Example
-from .text_rules import PLAIN, TextRules
 
 
 def encode_example(example: Example, tokenizer: Tokenizer, rules: TextRules = PLAIN) -> np.ndarray:
@@ -52,12 +51,14 @@ def _encode_with_another_tokenizer(example: Example, tokenizer: Tokenizer) -> np
         start = end if tokenizer.bos_token_id is None else tokenizer.bos_token_id
         return np.array([~start, *ids, end])
 
-    def encode(count: int, ask: bool = False) -> list[int]:
-        return encode_by_template(example.content[:count], tokenizer, add_generation_prompt=ask)
+    chat = example.content
 
-    whole = encode(len(example.content))
+    def encode(count: int, ask: bool = False) -> list[int]:
+        return encode_by_template(chat[:count], tokenizer, add_generation_prompt=ask)
+
+    whole = encode(len(chat))
     marked = ~np.array(whole)
-    for index, message in enumerate(example.content):
+    for index, message in enumerate(chat):
         if index and message["role"] == "assistant" and message.get("weight", 1):
             answered = encode(index + 1)
             if answered != whole[: len(answered)]:

@@ -13,9 +13,9 @@ from ..files.fields import (
     plain_name,
     read_fields,
 )
-from ..generate_prompt import to_utf8
+from ..generate_prompt import check_encoding
 
-Fields = dict[str, Any]  # a record's values by their roles
+type Fields = dict[str, Any]  # a record's values by their roles
 
 WRAPPERS = ("intents", "data", "faq", "faqs")
 NAME_THEM = "name other columns with --question-column and --answer-column"
@@ -51,7 +51,7 @@ def parse_record(record: Any, columns: Columns, empty_answers: bool = False) -> 
     contents = _contents(record, columns)
     for content in contents:
         if isinstance(content, str):
-            to_utf8(content)
+            check_encoding(content)
         else:
             _check_chat(content, empty_answers)
     return contents
@@ -76,7 +76,7 @@ def _check_chat(messages: Chat, empty_answers: bool) -> None:
 
 
 def _contents(record: Any, columns: Columns) -> list[str | Chat]:
-    """A chat wins over a `text` field beside it."""
+    """A chat wins over a `text` field beside it, unless the user has named only the text."""
     if isinstance(record, str):
         return [record]
     if not isinstance(record, dict):
@@ -86,17 +86,21 @@ def _contents(record: Any, columns: Columns) -> list[str | Chat]:
             f"the fields found are {list_names(record)}; {columns.expectation(EXPECTED)}"
         )
     names = find_fields(record, columns)
+    if columns.text and "text" in names and not (columns.question or columns.answer):
+        names = {"text": names["text"]}
     fields = read_fields(record, names)
     if fields.get("messages") and not (columns.answer and "response" in fields):
         return [read_chat(_opening(fields, "system") + as_list(fields["messages"], "messages"))]
-    if _is_exchange(fields.keys()):
-        return [read_chat(_opening(fields, "system") + turn) for turn in _last_turns(fields)]
+    is_exchange = _is_exchange(fields.keys())
+    if is_exchange and (turns := _last_turns(fields)):
+        return [read_chat(_opening(fields, "system") + turn) for turn in turns]
     if fields.get("history"):
-        _check_history_is_whole(
-            fields, [name for name in record if name not in names.values()], names
-        )
+        unknown = [name for name in record if name not in names.values()]
+        _check_history_is_whole(fields, unknown, names)
         # This is the layout of SAI's author, whose instruction is the system text.
         return [read_chat(_opening(fields, "instruction" if "instruction" in fields else "system"))]
+    if is_exchange and is_blank(fields.get("text")):
+        return []  # a row that has only a number or a note, or an intent with no patterns
     if "text" not in fields:
         raise ValueError(f"the chat has no messages, and the fields are {list_names(record)}")
     return [_text(fields, "text")]
@@ -129,7 +133,7 @@ def _opening(fields: Fields, system_field: str) -> Chat:
 
 
 def _last_turns(fields: Fields) -> list[Chat]:
-    """The question and the answer, once for each wording of the question."""
+    """The question and the answer, once for each wording; none if both are blank."""
     prompt, answer = fields.get("prompt"), fields["response"]
     if isinstance(prompt, list) and any(isinstance(item, dict) for item in prompt):
         return [prompt + as_list(answer, "response")]  # both sides are already messages
@@ -139,7 +143,7 @@ def _last_turns(fields: Fields) -> list[Chat]:
     if isinstance(prompt, list):
         wordings = [wording for wording in prompt if not is_blank(wording)]
         fields = fields | {"input": None}  # an intent's `context` names a state, and is not asked
-    else:  # a row that has only a number or a note is no record
+    else:
         asked = [fields.get(role) for role in ("instruction", "prompt", "input")]
         wordings = [] if all(map(is_blank, [*asked, answer])) else [prompt]
     turns = []

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..files.chats import Chat
 from ..files.fields import USUAL_COLUMNS, Columns, is_blank
 from ..files.tables import TABLES, describe_place, read_table
 from ..files.text import WORKBOOKS, file_kind, read_json_items, read_json_lines, read_lines
@@ -27,7 +28,7 @@ DATA_FILES = (".txt", ".jsonl", ".ndjson", ".json", *TABLES, ".parquet")
 # A run whose training state has format 1 left out the workbooks in its data folders.
 FORMAT_1_FILES = tuple(kind for kind in DATA_FILES if kind not in WORKBOOKS)
 
-Rows = Iterator[tuple[int, Any]]  # (number of the line or row, record)
+type Rows = Iterator[tuple[int, Any]]  # (number of the line or row, record)
 
 logger = logging.getLogger(__name__)
 logging.getLogger("datasets.packaged_modules").setLevel("CRITICAL")  # it logs what it then raises
@@ -36,7 +37,7 @@ logging.getLogger("datasets.packaged_modules").setLevel("CRITICAL")  # it logs w
 @dataclass(frozen=True)
 class Example:
     where: str
-    content: Any  # a document's text, or a chat's messages
+    content: str | Chat  # a document's text, or a chat's messages
 
     @property
     def is_empty(self) -> bool:

@@ -132,6 +132,7 @@ def test_an_empty_line_ends_a_text_document(tmp_path):
         ("a.jsonl", '{"question": "a", "choices": [{"text": "b"}]}', "`question`, `choices`"),
         ("a.json", '{"intents": [{"patterns": ["a"], "responses": []}]}', "item 1: the answer is"),
         ("a.txt", "một\nx\0i\0n\0", "a.txt, line 2: holds NUL"),
+        ("a.jsonl", '{"text": "x\\u0000i\\u0000n"}', "a.jsonl, line 1: .*NUL"),
         ("a.json", '[\0{\0"\0', "a.json: holds NUL"),
         ("a.xlsx", "question,answer", "a.xlsx is not a readable Excel workbook"),
         ("a.csv", "question,answer,answer\na,b,c\n", "same name"),
@@ -175,6 +176,9 @@ def test_a_folder_gives_each_file_once_and_names_what_it_leaves_out(tmp_path, ca
     ("name", "text", "expected"),
     [
         ("a.csv", "question,answer\n007,NA\n1e5,TRUE\n", [["007", "NA"], ["1e5", "TRUE"]]),
+        ("a.csv", "User,Câu hỏi,Assistant,Trả lời\nLan,a,Mai,b\n", [["a", "b"]]),
+        ("a.csv", "text,question,answer\na,,\n", [["a"]]),
+        ("a.jsonl", '{"history": [["a", "b"]], "question": "", "answer": ""}', [["a", "b"]]),
         ("a.csv", 'Text\nHuế, cố đô\n"a; ""b"""\n', [["Huế, cố đô"], ['a; "b"']]),
         ("a.jsonl", '{"instruction": "a", "input": NaN, "output": 2}', [["a", "2"]]),
         ("a.jsonl", '{"instruction": "a", "context": "b", "response": "c"}', [["a\nb", "c"]]),
@@ -269,6 +273,11 @@ def test_columns_that_the_user_names(tmp_path):
             ValueError, match=r"found are `text`, .*expected `t...` for the question"
         ):
             contents(tmp_path, mistyped)
+
+
+def test_a_text_column_that_the_user_names_wins_over_a_chat(tmp_path):
+    (tmp_path / "a.csv").write_text("question,answer,passage\na,b,c\n")
+    assert contents(tmp_path, Columns(text="passage")) == ["c"]
 
 
 def test_an_empty_answer_is_let_through_on_request_and_an_empty_row_never(tmp_path):
