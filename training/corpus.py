@@ -6,21 +6,23 @@ import json
 import math
 import shutil
 import struct
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
+from ..files.chats import Chat
 from ..files.fields import USUAL_COLUMNS, Columns
+from ..files.groups import in_groups
 from ..files.output import new_folder
 from ..tokenization_sai import SAITokenizer
+from ..tokenization_text import PLAIN, TextRules
 from .encoding import decode_document, encode_example
-from .encoding_pool import encode_in_parallel
 from .sources import DATA_FILES, FORMAT_1_FILES, Example, find_files, read_examples
-from .text_rules import FORMAT_1, PLAIN, TextRules
+from .text_rules import FORMAT_1
 
 CORPUS_FORMAT = 1
 HELD_OUT_SHARE = 1 / 50
@@ -30,6 +32,9 @@ FEWEST_HELD_OUT_TOKENS = 500
 END_SHARE = 1 / 10
 SHORTEST_END, LONGEST_END = 200, 8192  # in tokens
 BELOW_ALL_KEYS = -1
+# Only SentencePiece frees the GIL, and it does half of the work, so more threads would not help.
+THREADS = 3
+BATCH_CHARACTERS = 100_000
 
 
 def tokenizer_digest(tokenizer: SAITokenizer) -> str:
@@ -67,7 +72,8 @@ class Corpus:
         found = find_files(location, kinds)
         files = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in found]
         key = [CORPUS_FORMAT, tokenizer_digest(tokenizer), files or location, held_out]
-        if (rules, columns) != (FORMAT_1, USUAL_COLUMNS):  # Such a run knew neither setting.
+        # A run of state format 1 stored its tokens under a key without these two settings.
+        if (rules, columns) != (FORMAT_1, USUAL_COLUMNS):
             key += [rules.name, columns]
         folder = cache / hashlib.sha256(repr(tuple(key)).encode()).hexdigest()[:16]
         cache.mkdir(parents=True, exist_ok=True)
@@ -103,9 +109,8 @@ def _write(
     count = empty = 0
     chats = None
     examples = tqdm(examples, "tokenising", unit=" examples", delay=2, disable=None)
-    encode = partial(encode_example, tokenizer=tokenizer, rules=rules)
     with (folder / "tokens.bin").open("wb") as tokens, (folder / "index.bin").open("wb") as index:
-        for example, marked in encode_in_parallel(examples, encode):
+        for example, marked in _encode(examples, tokenizer, rules):
             if example.is_empty:
                 empty += 1
                 continue
@@ -136,6 +141,20 @@ def _write(
     (folder / "corpus.json").write_text(json.dumps(facts))
 
 
+def _encode(
+    examples: Iterable[Example], tokenizer: SAITokenizer, rules: TextRules
+) -> Iterator[tuple[Example, np.ndarray]]:
+    """Each example with its marked ids, in order. Only a few batches are read ahead."""
+
+    def encode(batch: list[Example]) -> list[tuple[Example, np.ndarray]]:
+        return [(example, encode_example(example, tokenizer, rules)) for example in batch]
+
+    batches = in_groups(examples, BATCH_CHARACTERS, lambda each: 1 + sum(map(len, each.texts)))
+    with ThreadPoolExecutor(THREADS) as pool:
+        for encoded in pool.map(encode, batches, buffersize=THREADS):
+            yield from encoded
+
+
 def _hold_out_the_end(folder: Path, tokenizer: SAITokenizer) -> None:
     """Give a text of few documents, such as one poem or book, something to validate on.
 
@@ -158,7 +177,7 @@ def _hold_out_the_end(folder: Path, tokenizer: SAITokenizer) -> None:
     _write_held_out(folder, (decode_document(piece, tokenizer) for piece in pieces))
 
 
-def _write_held_out(folder: Path, contents: Iterable[object]) -> None:
+def _write_held_out(folder: Path, contents: Iterable[str | Chat]) -> None:
     with (folder / "held_out.jsonl").open("w", encoding="utf-8") as file:
         for content in contents:
             record = {"text" if isinstance(content, str) else "messages": content}

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
+from ..tokenization_text import PLAIN, TextRules
 from .corpus import Corpus
 from .hardware import is_first_process, leave_process_group_at_exit, micro_batch_rows
 from .models import first_model, load_for_training
@@ -13,7 +14,6 @@ from .rows import Mixture, training_rows
 from .run_folder import RunFolder, stage_identity, start_identity
 from .sources import check_outside, find_files
 from .stage import StageRunner
-from .text_rules import PLAIN, TextRules
 
 
 def run_recipe(

@@ -2,7 +2,7 @@
 
 import re
 
-from ..tokenization_text import PLAIN, TextRules, compose, fold_case, visible_text
+from ..tokenization_text import TextRules, compose, fold_case, visible_text
 
 _WORD = re.compile(r"(\S+)")
 _CODE = re.compile(
@@ -45,5 +45,3 @@ def _is_code(word: str, in_heading: bool) -> bool:
 KEEP_CODES = TextRules("keep codes", learned=normalize_prose)
 # A run whose training state has format 1 began with these rules, and keeps them to its end.
 FORMAT_1 = TextRules("format 1", context=fold_case, learned=fold_case, blanks=None, weights=False)
-
-__all__ = ["FORMAT_1", "KEEP_CODES", "PLAIN", "TextRules"]

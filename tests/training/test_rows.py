@@ -1,10 +1,7 @@
 import json
-import sys
 import tracemalloc
 from collections import Counter
-from functools import partial
 from itertools import pairwise
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,12 +9,9 @@ import torch
 from models import tiny_model
 from training_data import chats, sentences, write_json_lines
 
-from sai.training import encoding_pool
 from sai.training.corpus import Corpus
-from sai.training.encoding import encode_example
 from sai.training.recipe import Stage
 from sai.training.rows import collate, training_rows, validation_rows
-from sai.training.sources import Example
 
 BOS, EOS, IM_START, IM_END = 1, 2, 3, 4
 
@@ -155,8 +149,7 @@ def test_documents_and_chats_cannot_share_a_source(corpus_of):
 
 
 def test_peak_memory_stays_flat_when_the_corpus_grows_tenfold(tmp_path, tokenizer, monkeypatch):
-    monkeypatch.setattr(encoding_pool, "MOST_WORKERS", 2)
-    monkeypatch.setattr(encoding_pool, "BATCH_CHARACTERS", 20_000)
+    monkeypatch.setattr("sai.training.corpus.BATCH_CHARACTERS", 10_000)
     text = " ".join(sentences(50))
 
     def peak(count):
@@ -169,20 +162,16 @@ def test_peak_memory_stays_flat_when_the_corpus_grows_tenfold(tmp_path, tokenize
         tracemalloc.stop()
         return highest
 
-    smaller = peak(70)  # enough to fill the workers' queue
+    smaller = peak(70)  # enough to fill the threads' queue
     assert peak(700) < 1.3 * smaller
 
 
-@pytest.mark.parametrize("platform", [sys.platform, "one without fork"])
-def test_workers_give_every_example_its_own_ids_in_order(tokenizer, monkeypatch, platform):
-    monkeypatch.setattr(encoding_pool, "BATCH_CHARACTERS", 300)
-    monkeypatch.setattr(encoding_pool, "sys", SimpleNamespace(platform=platform))
+def test_threads_give_every_example_its_own_ids_in_order(corpus_of, tokenizer, monkeypatch):
+    monkeypatch.setattr("sai.training.corpus.BATCH_CHARACTERS", 300)
     texts = sentences(200)
-    encode = partial(encode_example, tokenizer=tokenizer)
-    found = encoding_pool.encode_in_parallel((Example("", text) for text in texts), encode)
-    assert [(example.content, ids[1:-1].tolist()) for example, ids in found] == [
-        (text, tokenizer.encode_text(text)) for text in texts
-    ]
+    corpus = corpus_of({"text": text} for text in texts)
+    found = [corpus.read(example)[1:-1].tolist() for example in corpus.training]
+    assert found == [tokenizer.encode_text(text) for text in texts]
 
 
 @pytest.mark.parametrize("separator", ["\n", "\n\n"], ids=["one document", "short ones"])
