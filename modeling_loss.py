@@ -1,7 +1,7 @@
 """Next-token cross-entropy that never holds all the logits.
 
-`torch.nn.functional.linear_cross_entropy` does not serve here: older supported versions of
-PyTorch lack it, and on a CPU it keeps the largest product out of bf16.
+`torch.nn.functional.linear_cross_entropy` does not serve here, because on a CPU it keeps the
+largest product out of bf16.
 """
 
 from typing import Any

@@ -24,8 +24,8 @@ from sai.training.corpus import Corpus
 from sai.training.hardware import choose_precision, training_arguments
 from sai.training.models import first_model, prepare_for_stage
 from sai.training.recipe import Recipe, RunOptions, Stage
-from sai.training.rows import collate, count_targets, training_rows, validation_rows
-from sai.training.trainer import StageTrainer
+from sai.training.rows import count_targets, training_rows, validation_rows
+from sai.training.trainer import StageTrainer, with_labels
 
 SAI_DEFAULTS = {"side": "SAI", "precision": "auto", "optimizer": "muon", "rate": 0.01}
 SMALL = {"d_model": 256, "num_heads": 4, "num_kv_heads": 2, "num_layers": 4, "ff_dim": 768}
@@ -89,11 +89,6 @@ def llama_trainer(config, run, rows, folder):
     trainer = transformers.Trainer(model, arguments, with_labels, train_dataset=rows)
     trainer.remove_callback(transformers.PrinterCallback)
     return trainer
-
-
-def with_labels(rows):
-    batch = collate(rows)
-    return batch | {"labels": batch["shift_labels"]}
 
 
 @torch.no_grad()

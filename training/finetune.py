@@ -8,19 +8,19 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import STARTER
 from ..checkpoint import MODEL_FILE, read_settings
 from ..files.fields import USUAL_COLUMNS, Columns
 from ..files.output import new_folder
 from ..files.output_kinds import OutputKind
 from .corpus import Corpus
 from .finetune_defaults import default_settings
+from .first_starter import starter_of
 from .hardware import is_first_process
 from .models import load_for_training
 from .pipeline import run_recipe
 from .progress import say
 from .recall import Recall, store_options_and_recall
-from .recipe import Recipe, checked_recipe
+from .recipe import Recipe, Stage, checked_recipe
 from .run_folder import RunFolder
 from .sources import check_outside
 from .text_rules import KEEP_CODES
@@ -80,7 +80,7 @@ def finetune(
         recalls = store_options_and_recall(draft, corpora, device)
     run.remove()
     for location, recall in zip(locations, recalls, strict=True):
-        _report_recall(location, recall, recipe.stages[0].steps or 0)
+        _report_recall(location, recall, recipe.stages[0])
     if all(map(_looks_like_faq, corpora, recalls, strict=True)):
         say(
             "This data looks like an FAQ. A fine-tuned model mixes up or invents answers when a "
@@ -89,7 +89,7 @@ def finetune(
         )
 
 
-def _report_recall(location: str, recall: Recall, steps: int) -> None:
+def _report_recall(location: str, recall: Recall, stage: Stage) -> None:
     if not recall.asked:
         return
     say(
@@ -99,10 +99,9 @@ def _report_recall(location: str, recall: Recall, steps: int) -> None:
     for chat, _ in recall.missed[:MISSES_SHOWN]:
         say(f"  another answer comes for: {textwrap.shorten(chat[-1]['content'], 80)}")
     if recall.missed:
-        say(
-            f"  To learn them by heart, train longer (--max-steps {3 * steps}), and give each "
-            "question only one answer."
-        )
+        longer = f"train longer (--max-steps {3 * (stage.steps or 0)})"
+        remedy = f"leave out --lora or {longer}" if stage.lora_rank else longer
+        say(f"  To learn them by heart, {remedy}, and give each question only one answer.")
 
 
 def _looks_like_faq(corpus: Corpus, recall: Recall) -> bool:
@@ -115,7 +114,7 @@ def _plan(
 ) -> tuple[Recipe, list[Corpus]]:
     if options.held_out < 0:
         raise ValueError("held_out cannot be negative")
-    start_from = options.model or str(STARTER)
+    start_from = options.model or str(starter_of(run))
     model, tokenizer = load_for_training(start_from)
     # The sources are numbered, because their names are published in the model's training.json.
     data = {f"data{number}": location for number, location in enumerate(locations, 1)}

@@ -21,7 +21,7 @@ BY_HEART_STEPS, BY_HEART_RATE = 80, 8e-3
 def default_settings(corpora: Sequence[Corpus], context: int, lora: bool) -> dict[str, Any]:
     """Keys of a recipe's stage."""
     tokens = sum(int(corpus.lengths[corpus.training].sum()) for corpus in corpora)
-    by_heart = not lora and tokens <= BY_HEART_TOKENS and all(corpus.chats for corpus in corpora)
+    by_heart = tokens <= BY_HEART_TOKENS and all(corpus.chats for corpus in corpora)
     row_length = _row_length(corpora, context)
     wanted = min(BATCH_TOKENS, tokens / 2 if by_heart else tokens)
     rows = math.ceil(wanted / row_length / process_count()) * process_count()

@@ -84,7 +84,7 @@ def prepare_for_stage(
 ) -> LoadedModel | PeftModel:
     model.float()  # Updates are too small for 16 bits; mixed precision casts as it goes.
     if options.activation_checkpointing:
-        # Transformers renamed this within the versions that SAI supports.
+        # Transformers 5.17 knows only the second name.
         enable = getattr(model, "activation_checkpointing_enable", None)
         (enable or model.gradient_checkpointing_enable)()
     elif uses_cpu(options) and stage.row_length > LONGEST_BLOCKWISE_ROW and not options.compile:
@@ -111,8 +111,10 @@ def _with_lora(model: LoadedModel, rank: int, seed: int) -> PeftModel:
     if Path(model.name_or_path or "").exists():  # PEFT would write this path into the adapter.
         model.name_or_path = model.config.name_or_path = ""
     set_seed(seed)
+    base, _, revision = (model.name_or_path or "").partition("@")
     lora = LoraConfig(
-        base_model_name_or_path=model.name_or_path or None,
+        base_model_name_or_path=base or None,
+        revision=revision or None,
         task_type="CAUSAL_LM",
         r=rank,
         lora_alpha=rank,

@@ -14,13 +14,14 @@ from filelock import FileLock, Timeout
 
 from ..files.output import new_file
 from ..tokenization_sai import SAITokenizer
+from ..tokenization_text import TextRules
 from .checkpoints import last_checkpoint
 from .corpus import Corpus, tokenizer_digest
 from .recipe import Recipe, Stage
-from .text_rules import FORMAT_1, TextRules
+from .text_rules import FORMAT_1
 
 STATE_FORMAT = 2  # Format 1 lacks only `text_rules`.
-Identity = dict[str, Any]  # what a result depends on, as JSON
+type Identity = dict[str, Any]  # what a result depends on, as JSON
 
 
 class RunFolder:
@@ -63,21 +64,21 @@ class RunFolder:
         """The stages that have left anything to lose."""
         return [
             stage
-            for stage in self._read_state().get("stages", [])
+            for stage in self.read_state().get("stages", [])
             if (self.path / stage["name"]).exists()
             or last_checkpoint(self.work / "checkpoints" / stage["name"])
         ]
 
     def text_rules(self, wanted: TextRules) -> TextRules:
         """A run that began under state format 1 keeps its way of tokenising to its end."""
-        recorded = self._read_state().get("text_rules", FORMAT_1.name)
+        recorded = self.read_state().get("text_rules", FORMAT_1.name)
         return FORMAT_1 if recorded == FORMAT_1.name and self.begun_stages() else wanted
 
     def check(self, start: Identity, stages: list[Identity]) -> None:
         """Refuse a change to anything that the work so far depends on."""
         begun = self.begun_stages()
         if begun:
-            self._compare("", self._read_state()["start"], start, begun)
+            self._compare("", self.read_state()["start"], start, begun)
         for number, then in enumerate(begun):
             now = stages[number] if number < len(stages) else {}
             if then["name"] != now.get("name"):
@@ -87,6 +88,9 @@ class RunFolder:
 
     def record(self, start: Identity, stages: list[Identity], rules: TextRules) -> None:
         state = {"format": STATE_FORMAT, "text_rules": rules.name, "start": start, "stages": stages}
+        self.write_state(state)
+
+    def write_state(self, state: Identity) -> None:
         with new_file(self._state_file, overwrite=True) as draft:
             draft.write_text(json.dumps(state, indent=1), encoding="utf-8")
 
@@ -97,7 +101,7 @@ class RunFolder:
 
     def remove(self) -> None:
         """Delete what the run wrote. If anything else was put into the folder, that stays."""
-        stages = self._read_state().get("stages", [])
+        stages = self.read_state().get("stages", [])
         sources = {name for stage in stages for name in stage["mix"]}
         for file in (self.plot, *(self.path / "held_out" / f"{name}.jsonl" for name in sources)):
             file.unlink(missing_ok=True)
@@ -107,7 +111,7 @@ class RunFolder:
             with suppress(OSError):
                 folder.rmdir()
 
-    def _read_state(self) -> Identity:
+    def read_state(self) -> Identity:
         if not self._state_file.exists():
             return {}
         state = json.loads(self._state_file.read_text(encoding="utf-8"))
@@ -118,15 +122,15 @@ class RunFolder:
             )
         return state
 
-    def _compare(self, owner: str, then: Identity, now: Identity, spoilt: list[Identity]) -> None:
+    def _compare(self, owner: str, then: Identity, now: Identity, affected: list[Identity]) -> None:
         if changed := ", ".join(key for key in then | now if then.get(key) != now.get(key)):
             problem = f"{owner}{changed} changed since the run in {self.path} began"
-            raise self._refusal(problem, spoilt)
+            raise self._refusal(problem, affected)
 
-    def _refusal(self, problem: str, spoilt: list[Identity]) -> ValueError:
-        """Name only the folders of the stages that the change spoils, so the others are kept."""
+    def _refusal(self, problem: str, affected: list[Identity]) -> ValueError:
+        """Name only the folders of the stages that the change affects, so the others are kept."""
         parents = (self.path, self.work / "checkpoints")
-        folders = [parent / stage["name"] for stage in spoilt for parent in parents]
+        folders = [parent / stage["name"] for stage in affected for parent in parents]
         saved = " and ".join(str(folder) for folder in folders if folder.exists())
         return ValueError(
             f"{problem}; undo the change, choose another --out, or delete {saved} to train again "
@@ -136,17 +140,21 @@ class RunFolder:
 
 def start_identity(recipe: Recipe, model: torch.nn.Module, tokenizer: SAITokenizer) -> Identity:
     """What all stages depend on. Contents count, not paths, so that files may move."""
-    weights = hashlib.sha256()
-    if recipe.start_from:
-        for tensor in model.state_dict().values():
-            weights.update(tensor.contiguous().flatten().view(torch.uint8).numpy())
     return {
         "tokenizer": tokenizer_digest(tokenizer),
-        "model": json.dumps(recipe.model, sort_keys=True, default=str) + weights.hexdigest(),
+        "model": model_identity(recipe.model, model if recipe.start_from else None),
         "seed": recipe.seed,
         "held_out": recipe.held_out,
         "store_dtype": recipe.store_dtype,
     }
+
+
+def model_identity(settings: dict[str, Any], trained: torch.nn.Module | None) -> str:
+    """A new model's settings, and a digest of a trained one's weights."""
+    weights = hashlib.sha256()
+    for tensor in () if trained is None else trained.state_dict().values():
+        weights.update(tensor.contiguous().flatten().view(torch.uint8).numpy())
+    return json.dumps(settings, sort_keys=True, default=str) + weights.hexdigest()
 
 
 def stage_identity(stage: Stage, corpora: dict[str, Corpus]) -> Identity:

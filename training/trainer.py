@@ -40,7 +40,7 @@ class StageTrainer(Trainer):
         held_out: Mixture,
     ) -> None:
         use_cache = vars(model.config).get("use_cache")
-        super().__init__(model, args, _with_labels, train_dataset=rows, eval_dataset=held_out)
+        super().__init__(model, args, with_labels, train_dataset=rows, eval_dataset=held_out)
         del model.config.use_cache  # Trainer's `False` would be published with the model.
         if use_cache is not None:
             model.config.use_cache = use_cache
@@ -110,7 +110,7 @@ class StageTrainer(Trainer):
         size = self.args.per_device_train_batch_size
         for start in range(0, len(self.held_out), size):
             rows = [self.held_out[i] for i in range(start, min(start + size, len(self.held_out)))]
-            batch = self._prepare_inputs(_with_labels(rows))
+            batch = self._prepare_inputs(with_labels(rows))
             total += model(**batch, num_items_in_batch=1).loss.item()
             targets += count_targets(batch).item()
         metrics = {"eval_loss": total / max(targets, 1)}
@@ -139,10 +139,11 @@ class StepHooks(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if control.should_training_stop:
             control.should_evaluate = args.eval_strategy != "no"
-        control.should_log |= control.should_save or control.should_training_stop
+        is_milestone = control.should_save or control.should_evaluate
+        control.should_log |= is_milestone or control.should_training_stop
 
 
-def _with_labels(rows: Any) -> dict[str, Tensor]:
+def with_labels(rows: Any) -> dict[str, Tensor]:
     """Trainer counts the targets in `shift_labels`, but only if it also finds `labels`."""
     batch = collate(rows)
     return batch | {"labels": batch["shift_labels"]}

@@ -1,6 +1,5 @@
 """What shows how a stage is going: its losses, a sample of the model's text, and a chart."""
 
-import math
 import time
 from pathlib import Path
 from typing import Any
@@ -50,7 +49,7 @@ class ValidationNotes(TrainerCallback):
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         history, loss = state.log_history, kwargs["metrics"]["eval_loss"]
-        training = next((e["loss"] for e in reversed(history) if "loss" in e), math.nan)
+        training = next(entry["loss"] for entry in reversed(history) if "loss" in entry)
         say(f"step {state.global_step:,}: training loss {training:.3f}, validation loss {loss:.3f}")
         best, step = min((e["eval_loss"], e["step"]) for e in history if "eval_loss" in e)
         if loss > best + RISE and not self._has_warned:

@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from models import tiny_model
 from oracle import is_banned
 from peft import PeftModel
+from safetensors.torch import load_file
 from training_data import chats, sentences, write_json_lines
 from transformers import GenerationConfig
 
@@ -15,7 +17,7 @@ import sai
 from sai.cli import main
 from sai.faq import Row
 from sai.teaching import teach_rows
-from sai.training import finetune_defaults
+from sai.training import finetune_defaults, first_starter
 from sai.training.repeats import harmless_ngram
 
 # Each answer as it is written, and as it comes back.
@@ -81,6 +83,35 @@ def test_a_short_run_resumes_from_a_checkpoint(tmp_path, command, monkeypatch):
     assert main([*command, "--max-steps", "12"]) == 0
     assert len(steps) == 5 + 8
     assert [path.name for path in (tmp_path / "tuned.partial").iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize("lora", [[], ["--lora"]], ids=["whole", "lora"])
+def test_a_run_from_the_first_starter_outlives_it(tmp_path, command, monkeypatch, capsys, lora):
+    def interrupt(model):
+        if next(steps) in (3, 5):
+            raise KeyboardInterrupt
+
+    words = [*command[:2], *command[4:], *lora, "--max-steps", "5"]  # without --model
+    monkeypatch.setattr(first_starter, "STARTER", tmp_path / "base")
+    assert main([*words, "--out", str(tmp_path / "unbroken")]) == 0
+    steps = itertools.count(1)
+    monkeypatch.setattr(sai.SAIForCausalLM, "after_optimizer_step", interrupt)
+    assert main(words) == 130
+    state = json.loads((tmp_path / "tuned.partial/work/state.json").read_text())
+    monkeypatch.setattr(first_starter, "FIRST_STARTER", state["start"]["model"])
+    monkeypatch.setattr(first_starter, "STARTER", sai.STARTER)
+    if lora:
+        assert main(words) == 1
+        assert "give that release's folder as --model" in capsys.readouterr().err
+        words += ["--model", str(tmp_path / "base")]
+    assert [main(words), main(words)] == [130, 0]
+    resumed, unbroken = (
+        load_file(tmp_path / n / "model.safetensors") for n in ("tuned", "unbroken")
+    )
+    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
+    credits = json.loads((tmp_path / "tuned/training.json").read_text())["credits"]
+    assert credits == ([] if lora else [first_starter.CREDIT])
+    assert not (tmp_path / "tuned.partial").exists()
 
 
 def test_a_long_answer_comes_back_whole(tmp_path, command, tokenizer):
