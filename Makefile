@@ -9,7 +9,7 @@ run: $(VENV)/.core
 	$(BIN)/sai generate "$(PROMPT)"
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
