@@ -7,7 +7,7 @@ from typing import Any
 from ..generate_prompt import read_messages
 from .fields import list_names
 
-Chat = list[dict[str, Any]]
+type Chat = list[dict[str, Any]]
 
 SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant"}
 TOOL_ROLES = ("tool", "function", "function_call", "function-call", "tool_call", "observation")

@@ -100,7 +100,7 @@ def _draft(path: str | os.PathLike[str], check: Callable[[Path], None]) -> Itera
 
 @contextmanager
 def _scratch_folder(target: Path) -> Iterator[Path]:
-    """Beside the target, so that a rename reaches it; always the same, so drafts never pile up."""
+    """A folder beside the target, which a rename can reach. With a fixed name, none pile up."""
     scratch = target.with_name(f".sai-draft-{target.name}")
     scratch.mkdir(parents=True, exist_ok=True)
     lock = FileLock(scratch / "lock")

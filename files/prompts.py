@@ -71,7 +71,7 @@ def _read_items[Item](
 ) -> Iterator[tuple[Place, Item]]:
     """Parse the rows, each of which has one of `roles`. A plain line has the first."""
     expected = columns.expectation(expected)
-    # With no answer beside them, `user` is more likely who asks, and `input` is no context.
+    # With no answer beside them, `user` is probably who asks, and `input` may mean anything.
     ignored = {"user", "input"} - {plain_name(columns.question or columns.text or "")}
 
     def find(names: Iterable[str]) -> dict[str, str]:

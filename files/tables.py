@@ -15,9 +15,9 @@ TABLES = (".csv", ".tsv", *WORKBOOKS)
 HEADER_SEARCH_ROWS = 50
 NO_SEPARATOR = "\x1f"
 
-HeaderTest = Callable[[list[str]], bool]
-Place = dict[str, Any]  # a row's number as "line", and in a workbook its "sheet"
-Row = dict[str, Cell]
+type HeaderTest = Callable[[list[str]], bool]
+type Place = dict[str, Any]  # a row's number as "line", and in a workbook its "sheet"
+type Row = dict[str, Cell]
 
 logger = logging.getLogger(__name__)
 
@@ -141,7 +141,7 @@ def _first_header(
     widest: dict[str, int] = {}
     for number, source, names in rows:
         width = len(_filled(names))
-        # One known word, under a row as wide, is only a cell of a table with other columns.
+        # A row such as `1,text,a` under `id,type,body` is data that happens to hold a known name.
         is_one_word = len(find_fields(names)) == 1 and any(is_header([name]) for name in names)
         if is_header(names) and not (is_one_word and 1 < width <= widest.get(source, 0)):
             return number, source, names
@@ -155,7 +155,7 @@ def _no_header(path: str | Path, rows: list[list[str]], expected: str) -> ValueE
 
 
 def _likeliest_header(rows: list[list[str]]) -> str:
-    """The first row with several cells, unless another has a name that we know as well."""
+    """The row that was probably meant as the header: it has several cells, and a known name."""
 
     def likeness(names: list[str]) -> tuple[int, bool]:
         return min(2, len(_filled(names))), bool(find_fields(names))

@@ -25,7 +25,7 @@ SAMPLE_SIZE = 50  # chats from each source
 BY_HEART_LOSS, BY_HEART_SHARE = 1.0, 0.5
 USUAL_OPTIONS: dict[str, Any] = {"penalty": DEFAULT_PENALTY, "no_repeat_ngram": DEFAULT_NGRAM}
 
-Question = tuple[list[Message], str]  # a chat that ends with a question, and the taught answer
+type Question = tuple[list[Message], str]  # a chat that ends with a question, and the taught answer
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from .corpus import Corpus
 from .encoding import split_marks
 from .recipe import Stage
 
-Row = dict[str, np.ndarray]  # input_ids, shift_labels and position_ids, each [row_length]
+type Row = dict[str, np.ndarray]  # input_ids, shift_labels and position_ids, each [row_length]
 
 
 class Stream:
@@ -31,7 +31,7 @@ class Stream:
         return order, np.cumsum(self.corpus.lengths[order])
 
     def walk(self, place: int) -> Iterator[tuple[int, int, int]]:
-        """From `place` on, for ever: (example, the place of its start, that of its end)."""
+        """From `place` on, for ever: (example, the place of its start, the place of its end)."""
         for epoch in itertools.count(place // self.tokens):
             order, ends = self.epoch(epoch)
             base = epoch * self.tokens
