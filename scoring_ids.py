@@ -1,8 +1,9 @@
 """The log-probabilities of given token ids. `model.score`, `sai eval` and the server share this."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from numbers import Integral
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .decoder_kv_buffer import KVBuffer
 from .decoder_runner import Runner, choose_runner
 from .decoder_safety import inference
 from .decoder_torch import TorchRunner
@@ -24,6 +26,8 @@ HEAD_ROWS = 256  # positions whose logits PyTorch holds at once
 
 # Logits [n, vocab], with the row and the column in the batch that each belongs to.
 type Logits = Iterator[tuple[Tensor, np.ndarray, np.ndarray]]
+# From the tokens of a batch and the places to score, both [rows, length], to their logits.
+type Reader = Callable[[np.ndarray, np.ndarray], Logits]
 
 
 @dataclass(frozen=True)
@@ -67,11 +71,16 @@ def score_ids(
         stretches += _stretches(number, np.asarray(row, np.int64), mask[1:], window)
 
     found: dict[tuple[int, int], TokenScores] = {}
-    with closing(choose_runner(model)) as runner:
-        kernels = None if isinstance(runner, TorchRunner) else runner
-        for batch in _batches(stretches, KERNEL_TOKENS if kernels else TORCH_TOKENS):
+    with closing(choose_runner(model, keeps_replays=True)) as runner:
+        if isinstance(runner, TorchRunner):
+            read, tokens = partial(_torch_logits, model), TORCH_TOKENS
+        else:
+            # Batches of one shape share a buffer, so the kernels record their pass only once.
+            buffer_for = lru_cache(maxsize=1)(model.init_cache)
+            read, tokens = partial(_kernel_logits, runner, buffer_for), KERNEL_TOKENS
+        for batch in _batches(stretches, tokens):
             places = [(stretch.row, stretch.start) for stretch in batch]
-            found |= zip(places, _score_batch(model, kernels, batch, top), strict=True)
+            found |= zip(places, _score_batch(model, read, batch, top), strict=True)
     results = [TokenScores() for _ in rows]
     for (number, _), part in sorted(found.items()):
         results[number].log_probabilities.extend(part.log_probabilities)
@@ -102,7 +111,10 @@ def _batches(stretches: list[Stretch], tokens: int) -> Iterator[list[Stretch]]:
 
 @inference
 def _score_batch(
-    model: LanguageModel, kernels: Runner | None, batch: list[Stretch], top: int
+    model: LanguageModel,
+    read: Reader,
+    batch: list[Stretch],
+    top: int,
 ) -> list[TokenScores]:
     # Padding comes last, where causal attention hides it without a mask.
     scored = np.zeros((len(batch), len(batch[-1].scored)), bool)
@@ -114,13 +126,8 @@ def _score_batch(
     # At each place come the `top` likeliest ids, and then the target.
     chosen = np.zeros((*scored.shape, top + 1), np.int64)
     values = np.zeros(chosen.shape, np.float32)
-    passes = (
-        _kernel_logits(model, kernels, tokens, scored)
-        if kernels
-        else _torch_logits(model, tokens, scored)
-    )
     with _evaluating(model):
-        for logits, rows, columns in passes:
+        for logits, rows, columns in read(tokens, scored):
             picks = torch.from_numpy(targets[rows, columns, None]).to(logits.device)
             if top:
                 picks = torch.cat([logits.topk(top).indices, picks], dim=1)
@@ -138,11 +145,11 @@ def _score_batch(
 
 
 def _kernel_logits(
-    model: LanguageModel, runner: Runner, tokens: np.ndarray, scored: np.ndarray
+    runner: Runner, buffer_for: Callable[..., KVBuffer], tokens: np.ndarray, scored: np.ndarray
 ) -> Logits:
     """Read the rows as the decoder reads prompts, but through `decode_step`, which has the head."""
     count, length = tokens.shape
-    buffer = model.init_cache(count, length, runner.cache_dtype)
+    buffer = buffer_for(count, length, runner.cache_dtype)
     first, width = int(scored.any(axis=0).argmax()), KERNEL_TOKENS // count
     starts = [*range(0, first, width), *range(first, length, width)]
     for start, stop in zip(starts, [*starts[1:], length], strict=True):

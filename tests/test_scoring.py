@@ -59,6 +59,15 @@ def test_random_rows_and_masks_with_their_likeliest_ids(family):
         assert [[token for token, _ in place] for place in found.top] == best.indices.tolist()
 
 
+@pytest.mark.parametrize("family", [lambda: tiny_model(vocab_size=97), tiny_axk2])
+def test_batches_that_share_a_buffer_do_not_see_each_other(family, monkeypatch):
+    monkeypatch.setattr("sai.scoring_ids.KERNEL_TOKENS", 24)
+    model, pick = family().eval(), random.Random(0)
+    rows = [pick.choices(range(97), k=length) for length in [9] * 10 + [60] * 3]
+    for row, found in zip(rows, score_ids(model, rows), strict=True):
+        assert found.log_probabilities == pytest.approx(expected(model, row), abs=1e-3)
+
+
 def test_the_likeliest_id_has_the_very_same_number_in_both_lists(model):
     ids = model.generate(torch.tensor([[1]]), max_new_tokens=5, min_new_tokens=5)[0].tolist()
     [found] = score_ids(model, [ids], top=1)
