@@ -77,7 +77,8 @@ def _suits_blocks(query: Tensor, key: Tensor, mask: Tensor | None) -> bool:
     is_short = query.shape[2] == key.shape[2] <= LONGEST_BLOCKWISE_ROW
     if not (query.is_cpu and query.requires_grad and is_short):
         return False
-    return mask is None or _is_causal(mask)
+    # Reading the mask's values would cut a compiled block's graph in two.
+    return mask is None or (not torch.compiler.is_compiling() and _is_causal(mask))
 
 
 def _is_causal(mask: Tensor) -> bool:
