@@ -15,17 +15,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from .decoder_kv_buffer import KVBuffer
-from .decoder_torch import TorchRunner
+from .decoder_safety import uninterrupted
+from .decoder_torch import TorchRunner, warn_of_fallback
 from .protocols import Network
 
 # Capturing costs several plain steps, so it waits until a shape has lasted for a while.
 STEPS_BEFORE_CAPTURE = 3
+MOST_GRAPHS = 8  # alive at once on a device; further decoders run plainly
 READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 INDEXING = ("aten::index.Tensor", "aten::index_put")
 
-_capturing = threading.Lock()  # PyTorch allows one capture at a time in a process
+# PyTorch allows one capture at a time in a process. Graphs are freed under this lock too.
+_capturing = threading.RLock()
 
-Step = Callable[[Sequence[Tensor]], Tensor]
+type Step = Callable[[Sequence[Tensor]], Tensor]
 
 
 class GraphRunner(TorchRunner):
@@ -34,33 +37,49 @@ class GraphRunner(TorchRunner):
     def __init__(self, model: Network) -> None:
         super().__init__(model)
         self.graph: StepGraph | None = None
+        self._stream: torch.cuda.Stream | None = None  # borrowed for as long as the graph lives
         self._setting: tuple[KVBuffer, torch.Size] | None = None
         self._steps = 0  # taken in this setting
+        self._failed = False
 
     def logits(self, buffer: KVBuffer, inputs: Sequence[Tensor]) -> Tensor:
         step = partial(super().logits, buffer)
         setting = buffer, inputs[-1].shape  # the mask is [prompts, beams, slots]
         if setting != self._setting:
-            self.graph, self._setting, self._steps = None, setting, 0
-        if self._steps == STEPS_BEFORE_CAPTURE:
-            self.graph = self._capture(step, inputs)
+            self.close()
+            self._setting, self._steps = setting, 0
+        if self._steps == STEPS_BEFORE_CAPTURE and not self._failed:
+            try:
+                self.graph = self._capture(step, inputs)
+            except Exception as error:  # if the network itself is at fault, it raises again below
+                self._failed = True
+                warn_of_fallback(self.model, error, "CUDA graphs")
         self._steps += 1
         return self.graph.replay(inputs) if self.graph else step(inputs)
 
+    @uninterrupted
     def close(self) -> None:
-        self.graph = self._setting = None
+        self._setting = None
+        if self._stream is not None:
+            with _capturing:
+                self.graph = None
+                _idle_streams(self._stream.device).append(self._stream)
+                self._stream = None
 
     def _capture(self, step: Step, inputs: Sequence[Tensor]) -> StepGraph | None:
         device = inputs[0].device
         with _capturing, torch.cuda.device(device):
-            stream = _capture_stream(device)
+            if not _idle_streams(device):
+                return None
+            self._stream = stream = _idle_streams(device).pop()
             torch.cuda.current_stream().synchronize()
-            # A rehearsal, in which the libraries also set themselves up for this stream.
-            # Taking a step twice is harmless: it stores the same keys in the same slots.
-            with torch.cuda.stream(stream), HostWatch() as watch:
-                step(inputs)
-            stream.synchronize()
-            return None if watch.needs_host else StepGraph(self.model, step, inputs, stream)
+            with torch.cuda.stream(stream):
+                # A rehearsal, in which the libraries also set themselves up for this stream.
+                # Taking a step twice is harmless: it stores the same keys in the same slots.
+                with HostWatch() as watch:
+                    step(inputs)
+                stream.synchronize()
+                return None if watch.needs_host else StepGraph(self.model, step, inputs, stream)
 
 
 class StepGraph:
@@ -95,13 +114,17 @@ class HostWatch(TorchDispatchMode):
         tensors = [leaf for leaf in tree_leaves((args, kwargs, result)) if torch.is_tensor(leaf)]
         if operator.name().startswith(INDEXING):  # only a mask makes the host count its flags
             reads_values = any(tensor.dtype == torch.bool for tensor in tensors[1:])
-        else:
-            reads_values = not READS_VALUES.isdisjoint(operator.tags)
+        else:  # `bool(x)` has no tag in inference mode, where operators arrive whole
+            reads_values = isinstance(result, bool) or not READS_VALUES.isdisjoint(operator.tags)
         self.needs_host |= reads_values or any(tensor.is_cpu for tensor in tensors)
         return result
 
 
 @cache
-def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    """Always the same one, because cuBLAS keeps a workspace for every stream that it has seen."""
-    return torch.cuda.Stream(device)
+def _idle_streams(device: torch.device) -> list[torch.cuda.Stream]:
+    """Each living graph needs a capture stream of its own.
+
+    cuBLAS has one workspace for each stream, and freeing a graph frees its stream's workspace,
+    even if another graph still points into it.
+    """
+    return [torch.cuda.Stream(device) for _ in range(MOST_GRAPHS)]

@@ -42,12 +42,12 @@ class TorchRunner:
         """This runner holds nothing between passes."""
 
 
-def warn_of_fallback(model: Network, error: Exception) -> None:
-    """Say, once for each model, why it does not run on the CPU kernels."""
+def warn_of_fallback(model: Network, error: Exception, faster: str = "CPU kernels") -> None:
+    """Say, once for each model, why it does not run in the `faster` way."""
     if model not in _warned:
         _warned.add(model)
         cause = str(error).partition("\n")[0] or type(error).__name__
-        message = f"SAI decodes with PyTorch, which is slower than its CPU kernels: {cause}"
+        message = f"SAI decodes with PyTorch, which is slower than its {faster}: {cause}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 

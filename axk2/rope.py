@@ -14,14 +14,18 @@ class ScaledRope(nn.Module):
 
     def __init__(self, frequencies: Sequence[float], magnitude: float, score_factor: float) -> None:
         super().__init__()
-        # As a buffer, this would be rounded by `model.half()` and left empty by loading.
-        self.frequencies = torch.tensor(frequencies, dtype=torch.float32, device="cpu")
+        # As a buffer, these would be rounded by `model.half()` and left empty by loading.
+        self.frequencies = frequencies
+        self._on_device: dict[torch.device, Tensor] = {}  # a CUDA graph cannot copy from the host
         self.magnitude = magnitude
         self.score_factor = score_factor
 
     def forward(self, positions: Tensor) -> Rotation:
-        frequencies = self.frequencies.to(positions.device, non_blocking=True)
-        return rotation_at(positions, frequencies, self.magnitude)
+        device = positions.device
+        if device not in self._on_device:
+            copy = torch.tensor(self.frequencies, dtype=torch.float32, device=device)
+            self._on_device.setdefault(device, copy)
+        return rotation_at(positions, self._on_device[device], self.magnitude)
 
 
 def rotate_halves(x: Tensor, rotation: Rotation) -> Tensor:

@@ -1,17 +1,26 @@
-"""Steps replayed as CUDA graphs, against the plain forward pass on the CPU."""
+"""Steps replayed as CUDA graphs, against the plain forward pass on the CPU.
+
+Without an NVIDIA GPU, `test_decoder_cuda_logic.py` checks what it can.
+"""
 
 import copy
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
+import numpy as np
 import pytest
 import torch
 from axk2_models import tiny_axk2
 from models import largest_error, tiny_model
 
+from sai.decoder import Decoder
 from sai.decoder_cuda import StepGraph
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU"),
+    pytest.mark.filterwarnings("error:SAI decodes with PyTorch"),
+]
 
 
 @pytest.fixture
@@ -60,10 +69,11 @@ def test_changed_layers_are_captured_too(kind, replays):
 
 
 @pytest.mark.parametrize("beams", [1, 7])
-def test_a_mixture_of_experts_decodes_whether_or_not_its_step_needs_the_host(beams):
+def test_a_mixture_of_experts_decodes_whether_or_not_its_step_needs_the_host(beams, replays):
     reference = tiny_axk2()
     model = copy.deepcopy(reference).cuda()
     assert largest_error(model, reference, [[1, 2, 3] * 5], beams, steps=14) < 2e-4
+    assert bool(replays) == (beams == 1)
 
 
 @pytest.mark.parametrize(
@@ -72,8 +82,9 @@ def test_a_mixture_of_experts_decodes_whether_or_not_its_step_needs_the_host(bea
         lambda x: x / x.abs().max().item(),
         lambda x: x * torch.ones(x.shape[-1]).to(x.device),
         lambda x: x + 0 * x[x > 0].sum(),
+        lambda x: x if x.abs().max() > 0 else -x,
     ],
-    ids=["item", "copy", "mask"],
+    ids=["item", "copy", "mask", "branch"],
 )
 def test_a_step_that_needs_the_host_is_not_captured(reading, replays):
     reference = tiny_model(vocab_size=50)
@@ -100,6 +111,22 @@ def test_threads_generate_at_once(replays):
     expected = list(map(answer, range(12)))
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(answer, range(12))) == expected
+    assert replays
+
+
+def test_a_graph_outlives_another_decoders(replays):
+    model, beams = tiny_model(vocab_size=50, d_model=512, ff_dim=4096).cuda(), np.zeros((1, 5), int)
+
+    def logits(between_steps):
+        with closing(Decoder(model, [[1, 2, 3]], 5, 10)) as decoder:
+            decoder.start()
+            for _ in range(8):
+                between_steps()
+                torch.cuda.empty_cache()
+                found = decoder.step(beams, beams)
+        return found.tolist()
+
+    assert logits(lambda: forced(model, 9, num_beams=5)) == logits(lambda: None)
     assert replays
 
 

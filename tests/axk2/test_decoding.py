@@ -8,7 +8,6 @@ import warnings
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from axk2_models import VARIANTS, native_twin, random_ids, tiny_axk2
@@ -105,16 +104,6 @@ print(model.generate(ids, max_new_tokens=5).tolist())
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1])
     expected = tiny_axk2().generate(random_ids(1, 12), max_new_tokens=5)
     assert printed.decode().strip() == str(expected.tolist())
-
-
-def test_a_step_on_an_accelerator_reads_no_value_on_the_host():
-    model = tiny_axk2().to("meta")  # whose tensors have no values to read
-    buffer = model.init_cache(1, 40, torch.float32)
-    buffer.begin(np.array([30]))
-    places = (torch.from_numpy(a).to("meta") for a in buffer.place_beams(np.zeros((1, 2), int)))
-    with torch.no_grad():
-        logits = model.decode_step(random_ids(1, 2).to("meta"), buffer.window(*places))
-    assert logits.shape == (1, 2, 97)
 
 
 @pytest.mark.parametrize("scales", [None, torch.linspace(0.5, 2, 30).view(5, 6)])
