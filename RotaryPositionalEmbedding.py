@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from .operators import operator
 
-Rotation = tuple[Tensor, Tensor]  # cosines and sines, each [batch, 1, length, head_dim / 2]
+type Rotation = tuple[Tensor, Tensor]  # cosines and sines, each [batch, 1, length, head_dim / 2]
 
 
 class RotaryPositionalEmbedding(nn.Module):

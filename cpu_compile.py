@@ -22,9 +22,10 @@ from .cpu_codegen import BFLOAT16, FLOAT16, HAS_FLOAT16, I64, TARGET, intrinsic,
 from .decoder_safety import uninterrupted
 from .operators import PLAIN_TENSORS
 
-Kernel = Any  # a function marked with `kernel`
-Operand = Tensor | int | float
-Kind = tuple[torch.dtype, int] | type  # a tensor's type and number of axes, or `int` or `float`
+type Kernel = Any  # a function marked with `kernel`
+type Operand = Tensor | int | float
+# A tensor's type and number of axes, or else `int` or `float`.
+type Kind = tuple[torch.dtype, int] | type
 
 ITEM_TYPES = {
     torch.float32: numba.float32,

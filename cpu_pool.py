@@ -48,8 +48,7 @@ ACQUIRE, RELEASE = (
 
 def usable_threads() -> int:
     """PyTorch's setting, up to the number of cores, since waiting threads keep theirs busy."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(torch.get_num_threads(), cores or 1, MOST_THREADS)
+    return min(torch.get_num_threads(), os.process_cpu_count() or 1, MOST_THREADS)
 
 
 class Pool:
@@ -79,9 +78,8 @@ class Pool:
         with self._growing, suppress(RuntimeError):
             for thread in range(self.size, size):
                 self.threads[thread, LOCK] = _held_lock()
-                threading.Thread(
-                    None, serve, f"sai-kernels-{thread}", [thread], daemon=True
-                ).start()
+                name = f"sai-kernels-{thread}"
+                threading.Thread(target=serve, args=[thread], name=name, daemon=True).start()
                 self.size += 1
 
     def rest(self) -> None:

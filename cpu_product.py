@@ -15,7 +15,7 @@ DEPTH_BYTES = 2048  # of each input row at a time, so that a tile's rows stay in
 BLOCK_BYTES = 320 * 1024  # of the input at a time, so that it stays in the L2 cache
 BLOCK_COLUMNS = 16  # of the result at a time, whose weights all the rows use in turn
 PAGE_BYTES = 4096
-PREFETCH_BYTES = 2048  # how far ahead of their use the weights are fetched
+PREFETCH_BYTES = 32 * LANES * 4  # the weights are fetched 32 vectors ahead of their use
 COLUMNS_IN_LINE = CACHE_LINE // 4
 # The largest rounded activation with which no 32-bit sum over DEPTH_BYTES can overflow.
 ROUNDED_LIMIT = float32(2**31 // (128 * DEPTH_BYTES // 2))

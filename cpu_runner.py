@@ -17,7 +17,7 @@ from .decoder_torch import TorchRunner, warn_of_fallback
 from .operators_int8 import Int8Matrix
 from .protocols import Network
 
-Pass = Callable[[Tensor, Window], Tensor | None]  # a network's `prefill` or `decode_step`
+type Pass = Callable[[Tensor, Window], Tensor | None]  # a network's `prefill` or `decode_step`
 
 logger = logging.getLogger(f"{__package__}.decoder")
 

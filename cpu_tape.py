@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 from .cpu_compile import Call, Kernel, Operand, Unsupported
 from .decoder_safety import inference
 
-Forms = Mapping[Any, Callable[..., Any]]  # for each operator, `form(tape, *its arguments)`
+type Forms = Mapping[Any, Callable[..., Any]]  # for each operator, `form(tape, *its arguments)`
 
 FLOATS = torch.float32, torch.float16, torch.bfloat16  # for weights; activations are float32
 # These operators read no values, so they run as usual.
@@ -71,7 +71,8 @@ class Tape(TorchFunctionMode):
             try:
                 return self.forms[function](self, *args, **kwargs)
             except (Unsupported, TypeError) as error:  # the latter for an unknown argument
-                raise Unsupported(f"no kernel for {function.__name__} with {error}") from error
+                cause = error if isinstance(error, Unsupported) else "these arguments"
+                raise Unsupported(f"no kernel for {function.__name__} with {cause}") from error
         if function.__name__ in VIEWS and len(tensors) == 1:
             result = function(*args, **kwargs)
             if all(map(self.varies, _tensors([result]))):  # otherwise it made a copy

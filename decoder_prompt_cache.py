@@ -8,7 +8,7 @@ from torch import Tensor
 from .decoder_kv_buffer import KVBuffer
 from .protocols import Network
 
-WeightVersion = tuple[int, torch.Size, int]  # address, shape, and the count of in-place changes
+type WeightVersion = tuple[int, torch.Size, int]  # address, shape, and count of in-place changes
 
 
 class PromptCache:

@@ -7,12 +7,9 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 OMP_PAUSE_SOFT = 1
 

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode, wrap_torch_function
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 FEW_ROWS = 64
 ALIGNMENT = 64

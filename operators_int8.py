@@ -61,9 +61,8 @@ def quantize_int8(model: nn.Module) -> None:
         for name in names:
             model.set_submodule(name, replacements[type(model.get_submodule(name))](*rounded))
     for module in model.modules():
-        if quantize_own := getattr(
-            module, "quantize_weights", None
-        ):  # for weights outside those layers
+        # A module that holds matrices outside those layers quantizes them itself.
+        if quantize_own := getattr(module, "quantize_weights", None):
             quantize_own()
     gather_weights(model.float().eval())
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from ..operators import operator
 from ..SwiGLU import swiglu
 
-Activation = Callable[[Tensor, Tensor], Tensor]  # of the gate and the up projection
+type Activation = Callable[[Tensor, Tensor], Tensor]  # of the gate and the up projection
 
 
 def geglu(gate: Tensor, up: Tensor) -> Tensor:

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import warnings
@@ -11,6 +12,10 @@ import sai
 
 ACCELERATOR = torch.accelerator.current_accelerator(check_available=True)
 DEVICES = ["cpu", *([ACCELERATOR.type] if ACCELERATOR else [])]
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # The commands freeze their imports, which Triton would report as leaks at exit.
 
 
 @pytest.fixture(scope="session")

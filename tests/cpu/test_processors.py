@@ -14,28 +14,38 @@ from torch.nn import functional as F
 from sai import cpu_compile
 from sai.cpu_codegen import FEATURES, numba
 from sai.cpu_pool import Program
+from sai.cpu_simd import LANES
 
-# For each processor: Numba's settings, and the tests that it gets unless SAI_SHAPES is set.
+AVX2 = "+avx2,+fma,+f16c"
+# Numba's name and features for each processor, and the floats in one of its vectors.
+PROCESSORS = {"this one": (None, None, LANES), "baseline": ("generic", "", 8)}
+if "+avx512f" in FEATURES:
+    PROCESSORS["AVX2"] = "haswell", AVX2, 8
+elif "+avx2" in FEATURES:
+    # The kernels see the feature and choose its tile. LLVM obeys the last word, and splits vectors.
+    PROCESSORS["the tile of AVX-512"] = "haswell", f"{AVX2},+avx512f,-avx512f", 16
+
+# Without SAI_SHAPES, compiling takes most of the time, so only these tests run.
+QUICK = "not (float16 or network) or (random_networks and float32)"
 # Only the products and attention have code that depends on the width of a vector.
-TILES = "(linear or attention) and not (axk2 or network or attention-float16)"
-PROCESSORS = {
-    "this one": ({}, "not (float16 or network) or (random_networks and float32)"),
-    "AVX2": ({"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+f16c"}, TILES),
-    "baseline": ({"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}, TILES),
-}
+QUICK_TILES = "(linear or attention) and not (axk2 or network or attention-float16)"
+RUN = """
+import sys, pytest
+from sai.cpu_simd import LANES
+assert LANES == {}
+sys.exit(pytest.main())
+"""
 
 
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_random_shapes_without_bounds_checks(processor):
-    if processor == "AVX2" and "+avx2" not in FEATURES:
-        pytest.skip("this processor cannot run AVX2 code")
-    settings, quick = PROCESSORS[processor]
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("operators", "networks")]
-    chosen = (
-        [*files] if "SAI_SHAPES" in os.environ else [*files[: 1 if settings else 2], "-k", quick]
-    )
+    name, features, lanes = PROCESSORS[processor]
+    settings = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features} if name else {}
+    chosen = [Path(__file__).with_name(f"test_{part}.py") for part in ("operators", "networks")]
+    if "SAI_SHAPES" not in os.environ:
+        chosen = [chosen[0], "-k", QUICK_TILES] if name else [*chosen, "-k", QUICK]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *chosen],
+        [sys.executable, "-P", "-c", RUN.format(lanes), "-q", "-p", "no:cacheprovider", *chosen],
         env=os.environ | settings | {"NUMBA_BOUNDSCHECK": "0"},
         capture_output=True,
         text=True,
