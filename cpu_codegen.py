@@ -4,6 +4,7 @@ Only LLVM's portable types appear in such code, and LLVM picks each processor's 
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,10 @@ class Matrix:
         context, builder = self.context, self.builder
         if context.enable_boundscheck:
             last = builder.add(column, builder.sub(count or I64(1), I64(1)))
-            for index, size in [(row, self.rows), (column, self.columns), (last, self.columns)]:
-                cgutils.do_boundscheck(context, builder, index, size)
+            limits = (row, self.rows), (column, self.columns), (last, self.columns)
+            outside = reduce(builder.or_, (builder.icmp_unsigned(">=", *pair) for pair in limits))
+            with cgutils.if_unlikely(builder, outside):  # one branch for all, to compile quickly
+                context.call_conv.return_user_exc(builder, IndexError, ("outside the matrix",))
         return builder.gep(self.row_start(row, self.item), [column])
 
     def row_start(self, row: Any, item: Any) -> Any:

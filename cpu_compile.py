@@ -154,8 +154,8 @@ def _compile(kernel: Kernel, kinds: tuple[Any, ...]) -> Any:
     exec(compile(ENTRY.format(names), anchor_file(), "exec"), scope)
 
     # The cache knows a function by its name, so the name covers all that the machine code needs.
-    checked = numba.config.BOUNDSCHECK  # type: ignore[attr-defined]
-    identity = repr((kinds, kernel.source_digest, checked, TARGET, numba.__version__, sys.version))
+    settings = numba.config.BOUNDSCHECK, numba.config.OPT  # type: ignore[attr-defined]
+    identity = repr((kinds, kernel.source_digest, settings, TARGET, numba.__version__, sys.version))
     entry, digest = scope["entry"], hashlib.sha256(identity.encode()).hexdigest()
     entry.__qualname__ = f"{kernel.__name__}_{digest[:16]}"
     try:

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import random
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -52,11 +53,14 @@ def thread_state():
 
 
 @pytest.mark.parametrize("family", [wide_model, small_axk2])
-def test_ctrl_c_at_any_moment_leaves_the_process_as_it_was(family, operators):
+def test_ctrl_c_at_any_moment_leaves_the_process_as_it_was(family, operators, monkeypatch):
     def press_ctrl_c(*_):
         pressed.append(True)
         signal.raise_signal(signal.SIGINT)
 
+    # Python itself drops an exception that it raises inside a finalizer or a collector's callback.
+    dropped = []
+    monkeypatch.setattr(sys, "unraisablehook", lambda error: dropped.append(error.exc_type))
     model, dice = family(), random.Random(0)
     expected = model.generate(IDS, **OPTIONS)
     start = time.perf_counter()
@@ -72,6 +76,8 @@ def test_ctrl_c_at_any_moment_leaves_the_process_as_it_was(family, operators):
                 signal.setitimer(signal.ITIMER_REAL, dice.uniform(1e-5, duration))
                 while not pressed:
                     model.generate(IDS, **OPTIONS)
+                if dropped:
+                    raise dropped.pop()
             assert thread_state() == before
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -29,6 +29,7 @@ elif "+avx2" in FEATURES:
 QUICK = "not (float16 or network) or (random_networks and float32)"
 # Only the products and attention have code that depends on the width of a vector.
 QUICK_TILES = "(linear or attention) and not (axk2 or network or attention-float16)"
+UNCHECKED = {"NUMBA_BOUNDSCHECK": "0", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # plugins load slowly
 RUN = """
 import sys, pytest
 from sai.cpu_simd import LANES
@@ -46,7 +47,7 @@ def test_random_shapes_without_bounds_checks(processor):
         chosen = [chosen[0], "-k", QUICK_TILES] if name else [*chosen, "-k", QUICK]
     done = subprocess.run(
         [sys.executable, "-P", "-c", RUN.format(lanes), "-q", "-p", "no:cacheprovider", *chosen],
-        env=os.environ | settings | {"NUMBA_BOUNDSCHECK": "0"},
+        env=os.environ | settings | UNCHECKED,
         capture_output=True,
         text=True,
     )
