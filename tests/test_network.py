@@ -105,4 +105,14 @@ def test_the_network_runs_without_the_adapter():
     plain = TransformerModel(50, d_model=64, num_heads=4, num_kv_heads=2, num_layers=2, ff_dim=96)
     plain.load_state_dict(model.state_dict())
     ids = torch.randint(50, (2, 5))
-    assert plain(ids).equal(model(ids).logits)
+    assert plain.eval()(ids).equal(model(ids).logits)
+
+
+@pytest.mark.parametrize("positions", [None, torch.arange(9)[None] % 4], ids=["plain", "packed"])
+def test_in_training_a_block_compiles_to_one_graph(positions):
+    model, ids = tiny_model(vocab_size=50, dropout=0.0).train(), torch.randint(50, (1, 9))
+    expected = model(ids, position_ids=positions).logits
+    torch.compiler.reset()
+    for block in model.blocks:
+        block.compile(fullgraph=True, backend="eager")
+    torch.testing.assert_close(model(ids, position_ids=positions).logits, expected)

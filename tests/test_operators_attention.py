@@ -58,14 +58,6 @@ def test_in_training_the_output_and_gradients_follow_the_formula(length, kv_head
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("positions", [None, torch.arange(9)[None] % 4])
-def test_training_compiles_to_one_graph_with_packed_rows_too(positions):
-    query, mask = torch.randn(1, 2, 9, 8, requires_grad=True), visibility(None, positions)
-    inputs = query, query, query, mask, 0.0, True
-    compiled = torch.compile(attend, fullgraph=True, backend="eager")
-    torch.testing.assert_close(compiled(*inputs), attend(*inputs))
-
-
 def test_blockwise_dropout_drops_weights_and_keeps_their_mean():
     torch.manual_seed(0)
     query, ones = torch.zeros(8, 2, 200, 4), torch.ones(8, 2, 200, 4)
