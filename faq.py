@@ -15,12 +15,9 @@ FAQ_FILE = "faq.json"
 FORMAT = 1
 SUGGESTING = "Có phải bạn muốn hỏi:"
 FALLBACK = "Xin lỗi, mình chưa có thông tin để trả lời câu hỏi này."
-EVIDENCE = (  # see `faq_matcher.Matcher.shortlist`
-    *("network", "experienced_network", "experience", "cosine", "recall", "precision", "shared"),
-    *("same_kind", "other_kind", "other_subject", "near_miss"),
-)
+EVIDENCE = ("network", "cosine", "recall", "precision", "near_miss")  # see `Matcher`
 
-Lexicon = dict[str, dict[str, str]]
+type Lexicon = dict[str, dict[str, str]]
 
 
 @dataclass(frozen=True)

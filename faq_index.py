@@ -26,7 +26,7 @@ class Rarity:
 class Index:
     """An inverted index of texts, each of which maps its terms to their counts."""
 
-    def __init__(self, texts: Sequence[Mapping[str, int]], rarity: Rarity) -> None:
+    def __init__(self, texts: Sequence[Mapping[str, float]], rarity: Rarity) -> None:
         self._rarity, self._size = rarity, len(texts)
         entries = defaultdict(list)
         for place, counts in enumerate(texts):

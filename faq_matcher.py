@@ -1,8 +1,7 @@
 """How sure a bot is that a question asks for each of its answers."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +12,7 @@ from .faq_meaning import Meaning, Reader
 from .faq_spelling import question_key, split_words, strip_accents
 
 SHORTLIST = 10  # rows that are compared with the question phrase by phrase
-CLOSE_WORDINGS = 3  # of each such row
-ENOUGH_WORDINGS = 5
+ANSWER_WEIGHT = 0.5  # of a term in a row's answer, beside one in a wording of its question
 SUREST_GUESS = 0.999  # a confidence of 1 is kept for a taught wording
 
 
@@ -30,35 +28,40 @@ class Match:
     row: int
     wording: int  # the row's closest one
     evidence: dict[str, float]  # by the names in `faq.EVIDENCE`
+    other_number: bool  # the question and that wording each have a number that the other lacks
 
 
 class Matcher:
-    """A softmax over the likeliest rows and "none of them", of a weighted sum of evidence."""
+    """A softmax over the likeliest rows and "none of them", of a weighted sum of evidence.
+
+    network    the cosine of the network's reading of the question with the row's vector
+    cosine     the TF-IDF cosine of the question's terms with the row's
+    recall     how much of the row's closest wording the question has
+    precision  how much of the question the row has
+    near_miss  high if the question has the very words of a row around a rare one that the row
+               lacks, as when it asks for another product's price; this counts against every row
+    """
 
     def __init__(self, faq: FAQ) -> None:
         self.faq, self.reader = faq, Reader(faq)
         self._taught = _index_taught(faq)
         self.wordings = [[*map(self.reader.read_taught, row.questions)] for row in faq.rows]
         self.answers = [self.reader.read_taught(row.answer) for row in faq.rows]
-        self._starts = np.cumsum([0, *map(len, self.wordings)])
+        self._starts = np.cumsum([0, *map(len, self.wordings)])  # of each row among all wordings
 
-        def of_rows(field: str) -> tuple[list[set[str]], list[set[str]]]:
-            """That field of each row's questions together, and of its answer."""
-            asked = [set().union(*(getattr(each, field) for each in row)) for row in self.wordings]
-            return asked, [getattr(answer, field) for answer in self.answers]
+        asked = [Counter(term for each in row for term in each.terms) for row in self.wordings]
+        told = [answer.terms for answer in self.answers]
+        self._rarity = Rarity([*map(set, asked)], told)
+        counts = [
+            {term: row[term] + ANSWER_WEIGHT * (term in answer) for term in row.keys() | answer}
+            for row, answer in zip(asked, told, strict=True)
+        ]
+        self._terms = [*map(set, counts)]
+        self._rows = Index(counts, self._rarity)
 
-        terms, subjects = of_rows("terms"), of_rows("subject")
-        self._terms = [asked | told for asked, told in zip(*terms, strict=True)]
-        self._rarity = Rarity(*terms)
-        self._kinds, _ = of_rows("kinds")
-        # A term of a row's questions has twice the weight of one that only its answer has.
-        rows = [Counter([*asked, *asked | told]) for asked, told in zip(*subjects, strict=True)]
-        self._subjects = Index(rows, Rarity(*subjects))
-        wordings = [Counter(each.literal) for row in self.wordings for each in row]
-        self._literal = Index(wordings, Rarity(*of_rows("literal")))
-        # The more wordings the network has learnt from, the more its opinion is worth.
-        counts = np.minimum(np.diff(self._starts), ENOUGH_WORDINGS)
-        self._experience = float(np.log(counts).mean())
+        literal = [[each.literal for each in row] for row in self.wordings]
+        rarity = Rarity([set().union(*row) for row in literal], [a.literal for a in self.answers])
+        self._literal = Index([Counter(terms) for row in literal for terms in row], rarity)
 
     def rank(self, question: str, meaning: Meaning, similarity: np.ndarray) -> list[Candidate]:
         """The likeliest rows, best first. `similarity` is the network's cosine for every row."""
@@ -75,55 +78,46 @@ class Matcher:
     def confidences(self, matches: Sequence[Match]) -> np.ndarray:
         weights = self.faq.weights
         logits = np.array([sum(weights[n] * m.evidence[n] for n in EVIDENCE) for m in matches])
-        return np.exp(logits - np.logaddexp.reduce(logits, initial=weights["none"]))
+        shares = np.exp(logits - np.logaddexp.reduce(logits, initial=weights["none"]))
+        # However much else "Note 14" shares with "Note 13", that row is at best a suggestion.
+        return shares * np.array([0.5 if match.other_number else 1 for match in matches])
 
     def shortlist(self, question: Meaning, similarity: np.ndarray) -> list[Match]:
         """The rows that are worth a closer look, with the evidence for each."""
-        cosines = self._subjects.cosines(question.subject)
-        literal = self._literal.cosines(question.literal)
-        matches, resemblances = [], []
-        for row in np.argsort(-(similarity + 1.5 * cosines), kind="stable")[:SHORTLIST].tolist():
-            resemblance = literal[self._starts[row] : self._starts[row + 1]]
-            recalls = {
-                wording: _share(*self._weigh(self.wordings[row][wording], question.terms))
-                for wording in np.argsort(-resemblance, kind="stable")[:CLOSE_WORDINGS].tolist()
-            }
-            wording = max(recalls, key=recalls.__getitem__)
-            shared, unexplained = self._weigh(question, self._terms[row])
+        cosines = self._rows.cosines(question.terms)
+        resemblances = self._literal.cosines(question.literal)
+        rows = np.argsort(-(similarity + 1.5 * cosines), kind="stable")[:SHORTLIST].tolist()
+        by_wording = {row: resemblances[self._starts[row] : self._starts[row + 1]] for row in rows}
+        nearest = max(rows, key=lambda row: by_wording[row].max())
+        weighed = self._weigh(question, self._terms[nearest])
+        rarest_lacking = max((rarity * (1 - found) for rarity, found in weighed), default=0)
+        near_miss = by_wording[nearest].max() * rarest_lacking
+        matches = []
+        for row in rows:
+            closest = int(by_wording[row].argmax())
+            wording = self.wordings[row][closest]
             evidence = {
-                "network": similarity[row],
-                "experienced_network": similarity[row] * self._experience,
-                "experience": self._experience,
-                "cosine": cosines[row],
-                "recall": recalls[wording],  # how much of the wording the question has
-                "precision": _share(shared, unexplained),  # how much of the question the row has
-                "shared": math.log1p(sum(shared)),
-                "same_kind": bool(question.kinds & self._kinds[row]),
-                "other_kind": bool(question.kinds - self._kinds[row]),
-                # The row's very words around a rare one that it lacks: another product's price.
-                "other_subject": resemblance.max() * max(unexplained, default=0),
+                "network": float(similarity[row]),
+                "cosine": float(cosines[row]),
+                "recall": self._share(wording, question.terms),
+                "precision": self._share(question, self._terms[row]),
+                "near_miss": float(near_miss),
             }
-            matches.append(Match(row, wording, {name: float(v) for name, v in evidence.items()}))
-            resemblances.append(resemblance.max())
-        # If the question misses the row that it most resembles, no other is likely to be right.
-        near_miss = matches[np.argmax(resemblances)].evidence["other_subject"]
-        for match in matches:
-            match.evidence["near_miss"] = near_miss
+            differ = question.numbers - wording.numbers and wording.numbers - question.numbers
+            matches.append(Match(row, closest, evidence, bool(differ)))
         return matches
 
-    def _weigh(self, text: Meaning, terms: set[str]) -> tuple[list[float], list[float]]:
-        """Each phrase's rarity, split into the part that `terms` accounts for and the rest."""
-        shared, rest = [], []
+    def _weigh(self, text: Meaning, terms: set[str]) -> Iterator[tuple[float, float]]:
+        """Each phrase's rarity, and how much of it is among `terms`, from 0 to 1."""
         for words, names in text.phrases:
-            rarity = min(map(self._rarity, names))
             found = 1 if names & terms else sum(word in terms for word in words) / len(words)
-            shared.append(rarity * found)
-            rest.append(rarity * (1 - found))
-        return shared, rest
+            yield min(map(self._rarity, names)), found
 
-
-def _share(part: list[float], rest: list[float]) -> float:
-    return sum(part) / (sum(part) + sum(rest) or 1)
+    def _share(self, text: Meaning, terms: set[str]) -> float:
+        """How much of the text is among `terms`. Rare phrases count for more."""
+        weighed = list(self._weigh(text, terms))
+        total = sum(rarity for rarity, _ in weighed)
+        return sum(rarity * found for rarity, found in weighed) / (total or 1)
 
 
 def _keys(question: str) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from .faq_spelling import Speller, bare, first_words, has_accents, split_words
 
 LONGEST_PHRASE = 5
 
-Phrase = tuple[str, ...]
+type Phrase = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,11 @@ class Meaning:
     # The phrases that are not fillers, each with its names: itself, its synonym and its topics.
     phrases: list[tuple[Phrase, frozenset[str]]]
     terms: set[str]  # those names, and all the words: what another text's phrases are sought in
-    subject: set[str]  # each phrase's topics, or else its word
-    kinds: set[str]  # the kinds of answer that it asks for, such as "?price"
+
+    @property
+    def numbers(self) -> set[str]:
+        """Its words that have a digit, such as "15" and "s24"."""
+        return {word for word in self.words if any(map(str.isdigit, word))}
 
     @property
     def literal(self) -> set[str]:
@@ -56,21 +59,16 @@ class Reader:
     def _meaning(self, words: list[str], certain: Container[str]) -> Meaning:
         """A word that is not `certain` also goes by its form without accents."""
         forms = {word: word if word in certain else bare(word) for word in words}
-        phrases, subject, kinds = [], set(), set()
-        for phrase in split_phrases(words, self.topics):
-            topics = self.topics.get(phrase, phrase[0] if self._has_accents else bare(phrase[0]))
-            if topics.startswith("?"):
-                kinds.add(topics)
-            elif topics:
-                loose = "_".join(forms[word] for word in phrase)
-                names = f"{loose} {'_'.join(phrase)} {self.synonyms.get(phrase, '')} {topics}"
-                phrases.append((phrase, frozenset(names.split())))
-                subject.update(topics.split())
-        if not phrases:  # as in a greeting, whose fillers are all that it has
-            phrases = [((word,), frozenset([word, forms[word]])) for word in words]
-            subject = set(words)
-        terms = {*words, *forms.values()}.union(*(names for _, names in phrases))
-        return Meaning(words, phrases, terms, subject, kinds)
+        phrases = [*split_phrases(words, self.topics)]
+        # A greeting has nothing but fillers, and then they count.
+        phrases = [phrase for phrase in phrases if self.topics.get(phrase) != ""] or phrases
+        named = []
+        for phrase in phrases:
+            spellings = "_".join(phrase), "_".join(forms[word] for word in phrase)
+            groups = f"{self.synonyms.get(phrase, '')} {self.topics.get(phrase, '')}".split()
+            named.append((phrase, frozenset([*spellings, *groups])))
+        terms = {*words, *forms.values()}.union(*(names for _, names in named))
+        return Meaning(words, named, terms)
 
 
 def split_phrases(words: Sequence[str], table: Container[Phrase]) -> Iterator[Phrase]:

@@ -10,9 +10,10 @@ from .generate import Alternative, Answer
 from .tokenization_sai import IM_END, SAITokenizer
 
 CANDIDATES = 3
-WORTH_SUGGESTING = 0.1  # the confidence that the best row needs; the others need a third of it
+WORTH_SUGGESTING = 0.2  # the confidence that the best row needs
+WORTH_LISTING = 0.03  # and that the others need beside it
 
-Kind = Literal["answer", "suggestions", "refusal"]
+type Kind = Literal["answer", "suggestions", "refusal"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def make_reply(
     if confidence >= threshold:
         kind, text = "answer", candidates[0].answer
     elif confidence >= WORTH_SUGGESTING:
-        likely = (each for each in candidates if each.confidence >= WORTH_SUGGESTING / 3)
+        likely = (each for each in candidates if each.confidence >= WORTH_LISTING)
         suggestions = tuple(each.question for each in likely)
         kind, text = "suggestions", "\n- ".join([SUGGESTING, *suggestions])
     # Byte pieces spell any text exactly, while the tokenizer's other pieces are in lower case.

@@ -13,7 +13,7 @@ MOST_WORDS = 80  # of one text; the rest is not read
 LONGEST_WORD = 24
 FILLER_COUNT = 3  # customers use a filler about as often as a word that the FAQ has this often
 
-_WORD = re.compile(rf"[^\W_]{{1,{LONGEST_WORD}}}")
+_WORD = re.compile(rf"[^\W_]{{1,{LONGEST_WORD}}}(?:[+#]{{1,2}}(?!\w))?")  # "S24+" is not "S24"
 _HELD_KEY = re.compile(r"([^\W\d])\1{2,}$")  # as in "khônggg"
 _NUMERAL = re.compile("[ivx]+")
 _LABEL = re.compile(r"(?<=\w )[A-Z]\b")  # as in "hạng B", which is not short for "bạn"

@@ -1,6 +1,7 @@
 """A bot from `sai teach`: a SAI network that chooses among taught answers instead of writing."""
 
 from collections.abc import Iterator, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -69,8 +70,8 @@ class SAIForFAQ(FAQGeneration, SAIForCausalLM):
 
     def read(self, questions: Sequence[str]) -> Iterator[tuple[Meaning, np.ndarray]]:
         """What each question says, and its cosine with each answer's vector."""
-        for start in range(0, len(questions), TEXTS_AT_ONCE):
-            meanings = [*map(self.matcher.reader.read, questions[start : start + TEXTS_AT_ONCE])]
+        for batch in batched(questions, TEXTS_AT_ONCE, strict=False):
+            meanings = [*map(self.matcher.reader.read, batch)]
             with torch.no_grad():
                 similarities = self.similarities([meaning.words for meaning in meanings])
             yield from zip(meanings, similarities.cpu().numpy(), strict=True)
@@ -102,7 +103,10 @@ class SAIForFAQ(FAQGeneration, SAIForCausalLM):
     init_cache = forward_features = _refuse_text
 
     @classmethod
-    def from_pretrained(cls, source: Any, *arguments: Any, **options: Any) -> Any:
+    def from_pretrained(
+        cls, pretrained_model_name_or_path: Any, *arguments: Any, **options: Any
+    ) -> Any:
+        source = pretrained_model_name_or_path
         hub = {name: options[name] for name in HUB_ARGUMENTS if options.get(name) is not None}
         file = cached_file(source, FAQ_FILE, **hub, _raise_exceptions_for_missing_entries=False)
         if file is None:

@@ -5,7 +5,7 @@
 
 FAQ is a name in faqs/; the default is those that nothing was tuned on. FILE holds MASSIVE's vi-VN
 rows as JSON Lines with `split`, `intent` and `text`. It needs scikit-learn, and downloads MiniLM.
-docs/teach.md explains the columns.
+It prints the tables of docs/teach.md, which explains them.
 """
 
 import argparse
@@ -14,6 +14,8 @@ import random
 import subprocess
 import sys
 import time
+from collections import Counter, defaultdict
+from itertools import batched
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -21,7 +23,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
-from teach_sets import REPORTED, TUNING, UNCOVERED, carelessly_typed, read_faq, read_massive
+from teach_sets import (
+    REPORTED,
+    TUNING,
+    UNCOVERED,
+    as_taught,
+    carelessly_typed,
+    read_faq,
+    read_massive,
+)
 from transformers import AutoModel, AutoTokenizer
 
 import sai
@@ -43,8 +53,8 @@ def load_minilm():
     @torch.no_grad()
     def embed(texts):
         sums = []
-        for start in range(0, len(texts), 32):
-            batch = tokenizer(texts[start : start + 32], padding=True, return_tensors="pt")
+        for some in batched(texts, 16, strict=False):
+            batch = tokenizer(list(some), padding=True, return_tensors="pt")
             sums.append((model(**batch).last_hidden_state * batch.attention_mask[..., None]).sum(1))
         return torch.nn.functional.normalize(torch.cat(sums)).numpy()
 
@@ -63,13 +73,6 @@ def nearest(similarities, questions, with_answers=False):
     return np.array(rows)[scores.argmax(1)], scores.max(1)
 
 
-def ask(bot, questions):
-    row_of = {row.answer: number for number, row in enumerate(questions.rows)}
-    replies = list(bot.replies(questions.texts))
-    chosen = np.array([row_of[reply.candidates[0].answer] for reply in replies])
-    return chosen, np.array([reply.kind == "answer" for reply in replies]), replies
-
-
 def with_hindsight(right, scores):
     """What is answered at the lowest threshold that leaves 9 answers in 10 right."""
     for threshold in np.sort(scores):
@@ -78,49 +81,76 @@ def with_hindsight(right, scores):
     return np.zeros_like(right)
 
 
-def show(name, method, truth, chosen, answered):
-    right, covered = chosen == truth, (truth != UNCOVERED).sum()
-    print(
-        f"{name:12}{method:22}{right.sum() / covered:13.1%}"
-        f"{(right & answered).sum() / covered:17.1%}"
-        f"{(answered & ~right).sum():8} of {answered.sum()}",
-        flush=True,
-    )
-
-
-def compare(name, questions, baselines, options):
+def count(questions, chosen, answered):
     truth = np.array(questions.truth)
-    for method, (similarities, with_answers) in baselines.items():
-        chosen, scores = nearest(similarities, questions, with_answers)
-        show(name, method, truth, chosen, with_hindsight(chosen == truth, scores))
+    right = chosen == truth
+    return Counter(
+        covered=(truth != UNCOVERED).sum(),
+        first=right.sum(),
+        right=(right & answered).sum(),
+        answered=answered.sum(),
+    )
+
+
+def count_baseline(questions, chosen, scores):
+    return count(questions, chosen, with_hindsight(chosen == np.array(questions.truth), scores))
+
+
+def count_bot(bot, questions):
+    row_of = {row.answer: number for number, row in enumerate(questions.rows)}
+    replies = list(bot.replies(questions.texts))
+    rankings = [[row_of[each.answer] for each in reply.candidates] for reply in replies]
+    answered = np.array([reply.kind == "answer" for reply in replies])
+    counts = count(questions, np.array([rows[0] for rows in rankings]), answered)
+    for reply, rows, row in zip(replies, rankings, questions.truth, strict=True):
+        counts["suggested"] += row in rows[: len(reply.suggestions)]
+        counts[reply.kind] += row == UNCOVERED
+    return counts
+
+
+def compare(questions, baselines, options):
+    """The bot, and the counts of each method."""
+    counts = {
+        method: count_baseline(questions, *nearest(similarities, questions, with_answers))
+        for method, (similarities, with_answers) in baselines.items()
+    }
     bot = teach_rows(questions.rows, options.model, device=options.device)
-    chosen, answered, replies = ask(bot, questions)
-    show(name, f"SAI, threshold {bot.faq.threshold:.2f}", truth, chosen, answered)
-    helped = sum(
-        reply.text == questions.rows[row].answer
-        or bool(set(reply.suggestions) & set(questions.rows[row].questions))
-        for reply, row in zip(replies, truth, strict=True)
-        if row != UNCOVERED
-    )
-    print(
-        f"{'':12}answered rightly or among the suggestions: {helped} of {sum(truth != UNCOVERED)};"
-        f" uncovered but answered: {sum(answered[truth == UNCOVERED])} of {sum(truth == UNCOVERED)}"
-    )
-    return bot
+    network = np.stack([similarity for _, similarity in bot.read(questions.texts)])
+    counts["SAI's network alone"] = count_baseline(questions, network.argmax(1), network.max(1))
+    return bot, counts | {"SAI": count_bot(bot, questions)}
+
+
+def show(label, counts):
+    covered, answered, right = counts["covered"], counts["answered"], counts["right"]
+    shares = counts["first"] / covered, right / covered, 1 - right / answered if answered else 0
+    print(label, *(f"{share:.1%}" for share in shares), sep=" | ", end=" |\n", flush=True)
 
 
 def measure_accuracy(options):
-    baselines = {"TF-IDF": (tfidf, False)} | (
-        {} if options.no_minilm else {"MiniLM": (load_minilm(), False)}
-    )
-    print(f"{'':34}{'first choice':>13}{'answered rightly':>17}{'wrong answers':>15}")
+    baselines = {"TF-IDF": (tfidf, False), "TF-IDF with the answers": (tfidf, True)}
+    if not options.no_minilm:
+        baselines["MiniLM"] = load_minilm(), False
+    print("| Method | First choice right | Answered rightly | Answers that are wrong |")
+    totals = defaultdict(Counter)
     for name in options.faqs or REPORTED:
         questions = read_faq(name)
-        bot = compare(name, questions, baselines | {"TF-IDF with answers": (tfidf, True)}, options)
-        careless = carelessly_typed(questions.rows)
-        show(name, "SAI, careless typing", np.array(careless.truth), *ask(bot, careless)[:2])
+        bot, counts = compare(questions, baselines, options)
+        show(f"| SAI, `{name}` (threshold {bot.faq.threshold:.2f})", counts["SAI"])
+        counts["Taught questions"] = count_bot(bot, as_taught(questions.rows))
+        counts["Taught questions, carelessly"] = count_bot(bot, carelessly_typed(questions.rows))
+        for method, each in counts.items():
+            totals[method].update(each)
     for seed in range(options.draws) if options.massive else ():
-        compare(f"MASSIVE {seed}", read_massive(options.massive, "dev", seed), baselines, options)
+        _, counts = compare(read_massive(options.massive, "dev", seed), baselines, options)
+        for method, each in counts.items():
+            totals[f"MASSIVE: {method}"].update(each)
+    for method, counts in totals.items():
+        show(f"| {method}", counts)
+    print(
+        "Of {covered} covered questions, {right} are answered rightly, and {suggested} more get "
+        "their row as a suggestion. Of the uncovered ones, {answer} are answered, {suggestions} "
+        "get suggestions and {refusal} are refused.".format_map(totals["SAI"])
+    )
 
 
 def measure_time(options):
@@ -161,7 +191,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("faqs", nargs="*")
     parser.add_argument("--massive")
-    parser.add_argument("--draws", type=int, default=3, help="of MASSIVE's five wordings")
+    parser.add_argument("--draws", type=int, default=2, help="of MASSIVE's five wordings")
     parser.add_argument("--model")
     parser.add_argument("--device")
     parser.add_argument("--no-minilm", action="store_true")

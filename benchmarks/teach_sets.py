@@ -10,8 +10,9 @@ from sai.faq import Row
 from sai.faq_spelling import strip_accents
 from sai.files.text import read_json_lines
 
-TUNING = ("clinic", "bank", "shop", "hotel")
-REPORTED = ("school", "restaurant", "gym", "coach")
+# The matcher's word lists were written with the first four at hand. Never tune on the others.
+TUNING = ("clinic", "bank", "school", "restaurant")
+REPORTED = ("gym", "coach", "internet", "apartments")
 UNCOVERED = -1
 BEFORE = ("Chào shop, ", "ad ơi cho em hỏi ", "Dạ cho mình hỏi chút, ", "alo ", "Bạn ơi ", "")
 AFTER = (" ạ", " vậy ạ, em cảm ơn nhiều", " z ad", " nhỉ", " :)) tks", " hả bạn", "")
@@ -36,6 +37,12 @@ def read_faq(name):
     ]
     rows = [Row((line["question"],), line["answer"]) for line in table]
     return Questions(rows, *map(list, zip(*asked, strict=True)))
+
+
+def as_taught(rows):
+    """Each taught question, with and without its accents."""
+    texts = [spell(row.questions[0]) for spell in (str, strip_accents) for row in rows]
+    return Questions(rows, texts, [*range(len(rows))] * 2)
 
 
 def carelessly_typed(rows, seed=0):

@@ -12,22 +12,16 @@ from .rows import Exchange
 
 # benchmarks/teach_weights.py fits these.
 WEIGHTS = {
-    "network": 5.1,
-    "experienced_network": 1.2,
-    "experience": -0.2,
-    "cosine": 3.5,
-    "recall": 2.6,
-    "precision": 0.8,
-    "shared": 2.4,
-    "same_kind": 0.7,
-    "other_kind": -0.7,
-    "other_subject": -3.7,
-    "near_miss": -7.2,
-    "none": 4.1,
+    "network": 4.5,
+    "cosine": 3.4,
+    "recall": 2.5,
+    "precision": 2.4,
+    "near_miss": -8.1,
+    "none": 3.4,
 }
 LEAST_THRESHOLD, MOST_THRESHOLD = 0.6, 0.85
 HIDDEN_ROWS = 200
-HIDDEN_ROWS_DECLINED = 0.9
+HIDDEN_ROWS_DECLINED = 0.8
 RIVAL = 0.05  # the confidence from which another row counts as a rival
 
 

@@ -37,8 +37,10 @@ def keep_rows_apart(faq: FAQ) -> Lexicon:
     alike: dict[frozenset[str], dict[int, set[Phrase]]] = defaultdict(dict)
     for number, row in enumerate(faq.rows):
         for meaning in map(reader.read_taught, row.questions):
-            rows = alike[frozenset(meaning.subject | meaning.kinds)]
-            rows[number] = {phrase for phrase, _ in meaning.phrases if reader.topics.get(phrase)}
+            phrases = {phrase: reader.topics.get(phrase, "") for phrase, _ in meaning.phrases}
+            gist = frozenset(name or phrase[0] for phrase, name in phrases.items())
+            # Question words stay, because the FAQ's other rows need them.
+            alike[gist][number] = {p for p, name in phrases.items() if name and name[0] != "?"}
     telling = {
         " ".join(phrase)
         for rows in alike.values()

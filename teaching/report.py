@@ -1,13 +1,12 @@
 """Asking a bot questions whose right answers are known."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..faq import is_bot
 from ..faq_reply import Kind
 from ..files.fields import USUAL_COLUMNS, Columns
 from ..modeling_faq import SAIForFAQ
-from .rows import Data, Exchange, read_exchanges
+from .rows import Data, read_exchanges
 
 
 @dataclass(frozen=True)
@@ -46,13 +45,7 @@ def evaluate(
     """Ask the questions of a file like the FAQ's, in which an empty answer means "decline"."""
     if not is_bot(bot):
         raise ValueError("this model is not a bot from `sai teach`")
-    return ask_all(bot, read_exchanges(data, columns, empty_answers=True), threshold)
-
-
-def ask_all(
-    bot: SAIForFAQ, exchanges: Iterable[Exchange], threshold: float | None = None
-) -> Report:
-    exchanges = list(exchanges)
+    exchanges = list(read_exchanges(data, columns, empty_answers=True))
     question_of = {row.answer: row.questions[0] for row in bot.faq.rows}
     for each in exchanges:
         if each.answer and each.answer not in question_of:

@@ -16,7 +16,7 @@ MOST_WORDINGS = 50_000
 LONGEST_QUESTION = 2_000
 LONGEST_ANSWER = 20_000
 
-Data = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+type Data = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 @dataclass(frozen=True)

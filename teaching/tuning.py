@@ -1,6 +1,7 @@
 """Tuning the network to tell an FAQ's rows apart."""
 
 from collections.abc import Iterator
+from itertools import batched
 from random import Random
 
 import torch
@@ -11,16 +12,16 @@ from ..modeling_faq import TEXTS_AT_ONCE, SAIForFAQ
 from .variants import Variants
 
 BATCH = 32
-FEWEST_STEPS, MOST_STEPS = 160, 900
+FEWEST_STEPS, MOST_STEPS = 200, 900
 VARIANTS_PER_WORDING = 20
 NETWORK_RATE = 0.08  # divided by the network's width
 VECTOR_RATE = 2e-3
-SCALE = 12  # from a cosine to a logit
+SCALE = 7  # from a cosine to a logit
 NONE_COSINE = 0.3  # a question that is no closer to any row belongs to none
 NONE_SHARE = 0.1
 BATCHES_SORTED_AT_ONCE = 8
 
-Batch = list[tuple[list[str], int]]  # each text with its row; one past the last row means none
+type Batch = list[tuple[list[str], int]]  # each text with its row; one past the last means none
 
 
 def default_steps(wordings: int) -> int:
@@ -60,8 +61,7 @@ def _start_from_wordings(bot: SAIForFAQ) -> None:
     variants = Variants(bot.matcher, bot.own_tokenizer, Random(0))
     texts = [each.words for row in wordings for each in row]
     texts += [variants.of_nothing() for _ in range(BATCH)]  # or a lone row would be the mean itself
-    starts = range(0, len(texts), TEXTS_AT_ONCE)
-    states = torch.cat([bot.mean_states(texts[at : at + TEXTS_AT_ONCE]) for at in starts])
+    states = torch.cat([*map(bot.mean_states, batched(texts, TEXTS_AT_ONCE, strict=False))])
     bot.mean_state.copy_(states.mean(dim=0))
     means = [part.mean(dim=0) for part in states[:-BATCH].split([len(row) for row in wordings])]
     bot.answer_vectors.copy_(F.normalize(torch.stack(means) - bot.mean_state, dim=-1))

@@ -10,7 +10,7 @@ from ..tokenization_sai import SAITokenizer
 LONGEST_VARIANT = 24  # words
 MOST_INSERTIONS = 3
 # The chances of each change to a wording, to one of its phrases, and to an insertion.
-MIX_WITH_ANSWER, ROTATE = 0.5, 0.3
+MIX, ROTATE = 0.5, 0.3
 REWORD, DROP = 0.3, 0.2
 FILLER = 0.7
 
@@ -30,11 +30,13 @@ class Variants:
         self.vocabulary = [word for word in starts if word.isalpha()] or ["x"]
 
     def of_row(self, row: int) -> list[str]:
-        """A wording, mixed with a part of the answer, reworded, thinned out and padded."""
+        """A wording, mixed with another or with the answer, reworded, thinned out and padded."""
         random = self.random
-        words, answer = random.choice(self.wordings[row]), self.answers[row]
-        if len(answer) > 2 and random.random() < MIX_WITH_ANSWER:
-            first, second = random.sample([self._part(words, 0, 5), self._part(answer, 2, 6)], 2)
+        words = random.choice(self.wordings[row])
+        other = random.choice(self.wordings[row])
+        other = self.answers[row] if other is words else other
+        if len(other) > 2 and random.random() < MIX:
+            first, second = random.sample([self._part(words, 0, 5), self._part(other, 2, 6)], 2)
             words = first + second
         phrases = [self._reword(phrase) for phrase in split_phrases(words, self.reader.topics)]
         phrases = [phrase for phrase in phrases if random.random() > DROP] or phrases
