@@ -6,8 +6,7 @@ what we see. The search subtracts it from the model's log-probability.
 
 import math
 from collections.abc import Sequence
-from enum import Enum, auto
-from functools import cache, lru_cache
+from functools import cache
 from itertools import accumulate, groupby
 from pathlib import Path
 
@@ -17,20 +16,12 @@ ACCENTED_SHARE = 0.85  # of the words in correct Vietnamese
 NEIGHBOURS = 6  # on each side of a word, which show whether the writer was typing accents
 AMID_ACCENTS = 4.0  # the cost of changing a word whose neighbours have all their accents
 HALF_TYPED = 2.0  # the further cost of changing a word that has an accent already
+LEAVE_ALONE = 2.0  # scales what a passage with accents must gain from a change
 
 LONGEST_NAME = 5  # in words; a longer run of capitals is a heading
-CAPITAL_WEIGHT = 1.0
-LOWER_WEIGHT = 1.0
-LOWER_LIMIT = 2.0  # the most that lower case counts against a form, since people skip capitals
 CAPITALS = Path(__file__).with_name("capitals.txt")
 
 _WITHIN_SENTENCE = (",", "-", "/", "&", ")")
-
-
-class Case(Enum):
-    SAYS_NOTHING = auto()
-    NAME = auto()
-    NOT_A_NAME = auto()
 
 
 def has_accent(word: Word) -> bool:
@@ -40,8 +31,6 @@ def has_accent(word: Word) -> bool:
 def change_costs(words: Sequence[Word]) -> list[float]:
     """The cost of giving each word more accents than it was typed with."""
     accented = [0, *accumulate(map(has_accent, words))]
-    if not accented[-1]:
-        return [0.0] * len(words)
     counted = [0, *accumulate(word.may_change for word in words)]
     costs = []
     for index, word in enumerate(words):
@@ -52,42 +41,44 @@ def change_costs(words: Sequence[Word]) -> list[float]:
     return costs
 
 
+def least_gain(words: Sequence[Word]) -> float:
+    """How much likelier than what was typed a passage must become, if it is to change at all.
+
+    Each accent makes it likelier that the writer typed them all, and a long passage gives the
+    model more chances to be confidently wrong. A bare passage needs no gain.
+    """
+    accented = sum(map(has_accent, words))
+    return LEAVE_ALONE * (1 + math.log1p(accented)) if accented else 0.0
+
+
 def may_be_a_name(words: Sequence[Word]) -> bool:
     """Whether a line is only a few words, each of which starts with a capital."""
     capitalised = (word.may_change and word.typed[0].isupper() for word in words)
     return len(words) <= LONGEST_NAME and all(capitalised)
 
 
-def letter_cases(words: Sequence[Word]) -> list[Case]:
-    """A capital marks a name, unless it starts a sentence or is one of many."""
-    cases: list[Case] = []
+def name_flags(words: Sequence[Word]) -> list[bool]:
+    """A capital marks a word as a name, unless it starts a sentence or is one of many."""
+    flags: list[bool] = []
     for capitalised, group in groupby(words, lambda word: word.may_change and word.typed.istitle()):
         run = list(group)
-        if not capitalised:
-            lower = (word.typed.islower() for word in run)
-            cases += [Case.NOT_A_NAME if each else Case.SAYS_NOTHING for each in lower]
-        elif len(run) > LONGEST_NAME:
-            cases += [Case.SAYS_NOTHING] * len(run)
-        else:
-            before = words[len(cases) - 1].plain if cases and not run[0].first else "."
+        if capitalised and len(run) <= LONGEST_NAME:
+            before = words[len(flags) - 1].plain if flags and not run[0].first else "."
             within = before[-1].isalnum() or before.endswith(_WITHIN_SENTENCE)
-            cases += [Case.NAME if within else Case.SAYS_NOTHING] + [Case.NAME] * (len(run) - 1)
-    # Lower case says something only where the writer does give names their capitals.
-    return cases if Case.NAME in cases else [Case.SAYS_NOTHING] * len(words)
+            flags += [within] + [True] * (len(run) - 1)
+        else:
+            flags += [False] * len(run)
+    return flags
 
 
-@lru_cache(maxsize=20_000)
-def case_costs(forms: tuple[str, ...], case: Case) -> tuple[float, ...]:
-    """The cost of each form of a word that was typed in this case; the lowest is 0."""
-    log_odds = [_capital_log_odds().get(form, 0) for form in forms]
-    if case is Case.NAME:
-        costs = [CAPITAL_WEIGHT * math.log1p(math.exp(-each)) for each in log_odds]
-    elif case is Case.NOT_A_NAME:
-        costs = [LOWER_WEIGHT * min(math.log1p(math.exp(each)), LOWER_LIMIT) for each in log_odds]
-    else:
-        costs = [0.0] * len(forms)
-    lowest = min(costs)
-    return tuple(cost - lowest for cost in costs)
+def form_costs(forms: Sequence[str], is_name: bool, change: float) -> list[float]:
+    """The cost of each form of a word. The first form is the word as it was typed."""
+    costs = [0.0] + [change] * (len(forms) - 1)
+    if not is_name:
+        return costs
+    capitals = [math.log1p(math.exp(-_capital_log_odds().get(form, 0))) for form in forms]
+    lowest = min(capitals)
+    return [cost + capital - lowest for cost, capital in zip(costs, capitals, strict=True)]
 
 
 @cache

@@ -84,6 +84,7 @@ class Lane:
                 self._resume(running, self.answers.pop(running))
 
     def _resume(self, running: _Running, answers: list[Answer] | None) -> None:
+        """Give a search its answers, and queue its next questions."""
         try:
             questions, kept = running.search.send(answers) if answers else next(running.search)
         except StopIteration:

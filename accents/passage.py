@@ -3,22 +3,28 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..tokenization_sai import BOS, EOS, SAITokenizer
-from .evidence import Case, case_costs, change_costs, has_accent, letter_cases, may_be_a_name
+from ..tokenization_sai import BOS, SAITokenizer
+from .evidence import change_costs, form_costs, least_gain, may_be_a_name, name_flags
 from .lanes import Search
-from .places import Place, Speller, Tree
+from .places import Place, Speller
 from .search import search
 from .words import Word
 
 NAME_OPENING = "tên:"  # "name:", after which the starter has read many names
-LEAVE_ALONE = 6.0  # text with accents changes only if that gains more log-probability than this
-
-_END = Place(("",), Tree({0: [EOS]}), [0.0])
+NAME_BONUS = 2.0  # in log-probability, for reading a few capitalised words as one name
 
 
 class Passage(NamedTuple):
     words: list[Word]
     own: slice  # the words that it decides; the others are context
+
+
+class Reading(NamedTuple):
+    """One guess at what kind of text a passage is."""
+
+    opening: list[int]  # the ids that the model reads first
+    names: list[bool]  # whether each word is part of a name
+    bonus: float = 0.0
 
 
 class PassageReader:
@@ -34,9 +40,9 @@ class PassageReader:
         words, own = passage
         typed = [word.plain for word in words]
         score, spellings = yield from self._likeliest(words)
-        if spellings[own] != typed[own] and any(map(has_accent, words)):
+        if spellings[own] != typed[own] and (needed := least_gain(words)):
             typed_score, _ = yield from self._likeliest(words, as_typed=True)
-            if score < typed_score + LEAVE_ALONE:
+            if score < typed_score + needed:
                 return typed[own]
         return spellings[own]
 
@@ -45,25 +51,20 @@ class PassageReader:
     ) -> Search[tuple[float, list[str]]]:
         """The best score and spellings, over every guess at what kind of text this is."""
         results = []
-        for opening, cases in self._readings(words):
+        for opening, names, bonus in self._readings(words):
             places = []
-            for word, case, change in zip(words, cases, change_costs(words), strict=True):
+            for word, is_name, change in zip(words, names, change_costs(words), strict=True):
                 forms, tree, typed_tree = self.speller.choices(word)
-                costs = case_costs(forms, case)
-                if change:
-                    costs = (costs[0], *(cost + change for cost in costs[1:]))
+                costs = form_costs(forms, is_name, change)
                 places.append(Place(forms, typed_tree if as_typed else tree, costs))
-            # Where no punctuation follows the last word, the end of the text is evidence about it.
-            ending = [_END] if words[-1].may_change else []
-            best = yield from search(opening, places + ending, self.beams)
-            chosen = zip(places, best.forms, strict=False)
-            results.append((best.score, [place.forms[form] for place, form in chosen]))
+            best = yield from search(opening, places, self.beams)
+            spellings = [place.forms[form] for place, form in zip(places, best.forms, strict=True)]
+            results.append((best.score + bonus, spellings))
         return max(results)
 
-    def _readings(self, words: Sequence[Word]) -> list[tuple[list[int], list[Case]]]:
-        """For each guess, the ids that the model reads first, and what each word's case says."""
+    def _readings(self, words: Sequence[Word]) -> list[Reading]:
         if not may_be_a_name(words):
-            return [([BOS], letter_cases(words))]
-        name = self.name_opening, [Case.NAME] * len(words)
-        heading = [BOS], [Case.SAYS_NOTHING] * len(words)
-        return [name, heading]
+            return [Reading([BOS], name_flags(words))]
+        # It is either a name, or a heading whose capitals say nothing.
+        name = Reading(self.name_opening, [True] * len(words), NAME_BONUS)
+        return [name, Reading([BOS], [False] * len(words))]

@@ -16,8 +16,8 @@ from .places import Place, Tree
 # Scores are natural logarithms of probabilities.
 # A hypothesis is dropped if it is this far behind any other, behind one with the same last word,
 # or behind one with the same last two.
-MARGINS = (6.0, 2.5, 0.0)
-UNFINISHED = 5.0  # what finishing a word is expected to cost, after its first tokens
+MARGINS = (5.0, 2.0, 0.0)
+UNFINISHED = 6.0  # what finishing a word is expected to cost, after its first tokens
 
 
 class Hypothesis(NamedTuple):

@@ -14,7 +14,7 @@ UNKNOWN = -30.0
 def restore(tokenizer):
     def restore(line, costs):
         """Each text in `costs` has that cost, paid at the first token that sets it apart."""
-        texts = {(*tokenizer.encode(text), 2): cost for text, cost in costs.items()}
+        texts = {tuple(tokenizer.encode(text)): cost for text, cost in costs.items()}
 
         def value(ids):
             fitting = (-cost for text, cost in texts.items() if text[: len(ids)] == ids)
@@ -41,6 +41,12 @@ def test_correct_text_stays_although_the_model_prefers_another_word(restore):
     right, liked = "em nộp đơn ở văn phòng khoa", "em nộp đơn ở văn phòng khóa"
     assert restore(right, {right: 4, liked: 0}) == right
     assert restore(strip_accents(right), {right: 1, liked: 0}) == liked
+
+
+def test_the_more_accents_a_line_has_the_surer_the_model_must_be(restore):
+    for opening, expected in (("", "khóa"), ("tôi đã nói là " * 20, "khoa")):
+        typed = opening + "ở phòng khoa"
+        assert restore(typed, {typed: 11, opening + "ở phòng khóa": 0}).endswith(expected)
 
 
 def test_a_partly_accented_line_and_its_half_typed_words_are_completed(restore):

@@ -71,7 +71,7 @@ def test_an_unpruned_search_finds_the_likeliest_of_all_spellings(
     parts = re.split(r"(\W+)", words)
     forms = [{part, *syllables().get(part, ())} for part in parts]
     texts = ["".join(choice) for choice in itertools.product(*forms)]
-    rows = [[*tokenizer.encode(text), tokenizer.eos_token_id] for text in texts]
+    rows = [tokenizer.encode(text) for text in texts]
     assert len(set(map(len, rows))) > 2  # so some spellings take more tokens than others
     best = max(zip(rows, texts, strict=True), key=lambda pair: total(model, pair[0]))[1]
     assert Restorer(model, tokenizer, beam_size=250).restore([words]) == [best]
