@@ -34,5 +34,5 @@ A bot that `sai teach` made. **It holds its whole FAQ ({answers:,} answers, with
 plain text in `faq.json`, so anyone who can see this repository can read it.** Each reply is a
 taught answer exactly as written, a short list of taught questions to choose from, or a refusal."""
 STARTER_INTRODUCTION = """\
-This is SAI's starter. It has memorised one sentence each about several thousand topics in the
+This is SAI's starter. It has memorised one sentence each about some 1,500 topics, most from the
 Vietnamese Wikipedia of 2021, and is trained to decline other requests."""
