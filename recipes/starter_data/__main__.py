@@ -12,7 +12,7 @@ from random import Random
 from sai.files.output import new_folder
 
 from . import lines
-from .chats import Asker, Questions, Record, retyping_chats, test_questions, training_chats
+from .chats import Asker, Questions, Record, test_questions, training_chats
 from .names import People, addresses, read_places
 from .noise import bare
 from .reading import read_articles, read_records
@@ -45,8 +45,6 @@ def build(
     yield "lines", ({"text": text} for text in documents)
 
     messages = public + written * 3
-    yield "retyping", retyping_chats(random.sample(messages, len(messages)), random)
-
     topics = taught_topics(sources, topic_count)
     yield "topics", ({"names": topic.names, "sentence": topic.sentence} for topic in topics)
 

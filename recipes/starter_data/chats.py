@@ -174,14 +174,3 @@ def test_questions(asker: Asker, earlier: list[Turn], count: int) -> Iterator[Re
         for group, (before, question, answer) in groups.items():
             chat = [*before, {"role": "user", "content": question}]
             yield {"group": group, "messages": chat, "answer": answer}
-
-
-def retyping_chats(lines: Sequence[str], random: Random) -> Iterator[Record]:
-    """Hurried messages with their correct forms, which teach what bare and short words mean.
-
-    They are chats because a question is not learned: the model must not find bare text likely.
-    """
-    for start in range(0, len(lines), 3):
-        correct = [line.lower() for line in lines[start : start + 3]]
-        turns = [(bare(shorten(line, random, 0.3)), line) for line in correct]
-        yield {"messages": messages(turns, "Thêm dấu.")}

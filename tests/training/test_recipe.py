@@ -20,9 +20,9 @@ def test_shipped_recipes(name, parameters, tokenizer):
         assert sai.SAIForCausalLM(new_config(recipe, tokenizer)).num_parameters() == parameters
 
 
-def test_the_starters_recipe_makes_a_model(tokenizer):
-    recipe = read_recipe("starter")
-    assert new_config(recipe, tokenizer).max_seq_len >= max(s.row_length for s in recipe.stages)
+def test_the_starters_recipe_makes_the_bundled_shape(starter, tokenizer):
+    model = sai.SAIForCausalLM(new_config(read_recipe("starter"), tokenizer))
+    assert model.num_parameters() == starter.num_parameters()
 
 
 def test_data_locations_come_from_the_command_line(tmp_path):
