@@ -9,7 +9,7 @@ const STARTER = {
   invitation:
     "Mô hình mẫu này thuộc lòng một câu giới thiệu về khoảng 1.500 địa danh, nhân vật và khái niệm. " +
     "Nó có thể nhầm, nên hãy kiểm tra lại. Ví dụ:",
-  examples: ["Hà Nội là gì?", "Nguyễn Du là ai?", "Phở là gì?"],
+  examples: ["Hà Nội là gì?", "Nguyễn Du là ai?", "Mặt Trăng là gì?"],
 };
 
 let askingForModel = false;

@@ -326,9 +326,9 @@ def test_only_the_starter_offers_its_topics(page, model, tokenizer):
     with live_server(model, tokenizer, name="sai-starter") as server:
         page.goto(server.url)
         configure(page, max_tokens=2)
-        page.get_by_role("button", name="Phở là gì?").click()
+        page.get_by_role("button", name="Mặt Trăng là gì?").click()
         expect(page.locator(".assistant summary")).to_be_visible()
-    assert posts(page)[-1]["messages"] == [{"role": "user", "content": "Phở là gì?"}]
+    assert posts(page)[-1]["messages"] == [{"role": "user", "content": "Mặt Trăng là gì?"}]
 
 
 def test_a_taught_bot_has_buttons_for_questions_and_no_settings(page, bot, tokenizer):
