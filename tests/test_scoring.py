@@ -116,7 +116,10 @@ def test_dropout_and_eight_bits_barely_matter(tokenizer):
 
 
 @pytest.mark.usefixtures("operators")
-def test_ctrl_c_leaves_no_mode_switched(monkeypatch):
+def test_ctrl_c_leaves_no_mode_switched(monkeypatch, request):
+    # A background job inherits a handler that ignores Ctrl-C.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     model = tiny_model(vocab_size=50).train()
 
     def interrupt_on_entry(mode, enter=torch.inference_mode.__enter__):
